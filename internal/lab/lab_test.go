@@ -1,0 +1,156 @@
+package lab_test
+
+import (
+	"bytes"
+	"errors"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/midplane-net/midplane/internal/lab"
+	"github.com/midplane-net/midplane/internal/lab/labtest"
+)
+
+// etherType reads the same in both byte orders.
+const etherType = 0x8888
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func broadcast(from *lab.Cable, size int) []byte {
+	frame := slices.Concat(bytes.Repeat([]byte{0xff}, 6), from.MAC(), []byte{etherType >> 8, etherType & 0xff})
+	return append(frame, make([]byte, size-len(frame))...)
+}
+
+// A listener counts the test's frames that reach a card on plane 0.
+type listener struct{ socket *os.File }
+
+func listenOn(t *testing.T, card *lab.Card) listener {
+	t.Helper()
+	var fd int
+	must(t, card.Do(func() error {
+		link, err := net.InterfaceByName("eth0")
+		if err != nil {
+			return err
+		}
+		if fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
+			return err
+		}
+		return errors.Join(
+			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 16<<20),
+			unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: etherType, Ifindex: link.Index}),
+		)
+	}))
+	socket := os.NewFile(uintptr(fd), "listener")
+	t.Cleanup(func() { must(t, socket.Close()) })
+	return listener{socket}
+}
+
+// count reads until the cable is quiet.
+func (l listener) count() (frames int) {
+	for {
+		_ = l.socket.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
+		if _, err := l.socket.Read(make([]byte, 1)); err != nil {
+			return frames
+		}
+		frames++
+	}
+}
+
+func TestFaults(t *testing.T) {
+	const sent = 1000
+	type cables struct {
+		from, to *lab.Cable
+		sender   *lab.Card
+	}
+	tests := []struct {
+		name     string
+		fault    func(cables) error
+		min, max int
+	}{
+		{"none", func(cables) error { return nil }, sent, sent},
+		{"loss", func(c cables) error { return c.to.SetLoss(0.5) }, 400, 600},
+		{"loss lifted", func(c cables) error { return errors.Join(c.to.SetLoss(1), c.to.SetLoss(0)) }, sent, sent},
+		{"loss at the sender", func(c cables) error { return c.from.SetLoss(1) }, sent, sent},
+		{"blocked", func(c cables) error { return c.to.BlockFrom(c.sender) }, 0, 0},
+		{"unblocked", func(c cables) error { return errors.Join(c.to.BlockFrom(c.sender), c.to.UnblockFrom(c.sender)) }, sent, sent},
+		{"too long", func(c cables) error { return c.to.DropAbove(999) }, 0, 0},
+		{"just short enough", func(c cables) error { return c.from.DropAbove(1000) }, sent, sent},
+		{"cut", func(c cables) error { return c.to.Cut() }, 0, 0},
+		{"cut silently", func(c cables) error { return c.from.CutSilently() }, 0, 0},
+		{"restored", func(c cables) error { return errors.Join(c.from.Cut(), c.from.CutSilently(), c.from.Restore()) }, sent, sent},
+		{"other plane cut", func(c cables) error { return c.sender.Cables[1].Cut() }, sent, sent},
+		{"recreated", func(c cables) error { return errors.Join(c.from.CutSilently(), c.from.Delete(), c.from.Recreate()) }, sent, sent},
+		{"slow uplink", func(c cables) error { return c.from.LimitUplink(5e6) }, 250, sent - 1},
+		{"slow downlink", func(c cables) error { return c.to.LimitDownlink(5e6) }, 250, sent - 1},
+		{"limits lifted", func(c cables) error {
+			return errors.Join(c.from.LimitUplink(5e6), c.to.LimitDownlink(5e6), c.from.LimitUplink(0), c.to.LimitDownlink(0))
+		}, sent, sent},
+	}
+	for _, test := range tests {
+		t.Run(test.name, func(t *testing.T) {
+			t.Parallel()
+			cards := labtest.New(t, lab.Config{Cards: 2, Planes: 2, Queues: 2}).Cards
+			c := cables{from: cards[0].Cables[0], to: cards[1].Cables[0], sender: cards[0]}
+			receiver := listenOn(t, cards[1])
+			must(t, test.fault(c))
+			must(t, c.from.Inject(slices.Repeat([][]byte{broadcast(c.from, 1000)}, sent)...))
+			if got := receiver.count(); got < test.min || got > test.max {
+				t.Errorf("%d frames arrived, want %d to %d", got, test.min, test.max)
+			}
+		})
+	}
+}
+
+func TestCaptureHoldsOnlyWhatTheCardSent(t *testing.T) {
+	cards := labtest.New(t, lab.Config{Cards: 2, MTU: 9000, IPv4: true, NoSegmentationOffload: true}).Cards
+	watched, other := cards[0].Cables[0], cards[1].Cables[0]
+	must(t, watched.LimitUplink(1e9))
+	capture, err := watched.Capture()
+	must(t, err)
+	defer func() { must(t, capture.Close()) }()
+
+	want := broadcast(watched, 9014)
+	must(t, other.Inject(broadcast(other, 60)))
+	must(t, watched.Inject(want))
+	got, err := capture.Next(5 * time.Second)
+	must(t, err)
+	if !bytes.Equal(got, want) {
+		t.Errorf("captured %d bytes that differ from the %d sent", len(got), len(want))
+	}
+	if extra, err := capture.Next(100 * time.Millisecond); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("captured %d more bytes, error %v", len(extra), err)
+	}
+}
+
+func TestProcessesRunOnTheirCardAndEndWithTheChassis(t *testing.T) {
+	labtest.Require(t)
+	chassis, err := lab.New(lab.Config{Cards: 1, Planes: 2})
+	must(t, err)
+
+	var interfaces strings.Builder
+	list := exec.CommandContext(t.Context(), "cat", "/proc/self/net/dev")
+	list.Stdout = &interfaces
+	must(t, chassis.Cards[0].Start(list))
+	must(t, list.Wait())
+	if got := strings.Count(interfaces.String(), ":"); got != 3 {
+		t.Errorf("want lo, eth0 and eth1, got:\n%s", &interfaces)
+	}
+
+	sleeper := exec.CommandContext(t.Context(), "sleep", "60")
+	must(t, chassis.Cards[0].Start(sleeper))
+	must(t, chassis.Close())
+	if sleeper.Wait() == nil {
+		t.Error("a process outlived the chassis")
+	}
+}

@@ -1,0 +1,113 @@
+package lab
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// socketBytes is how much a capture holds unread, and an injection unsent.
+const socketBytes = 64 << 20
+
+// A Capture records the frames that a card sends, as they reach its switch
+// port and before any fault. The kernel strips their VLAN tags.
+type Capture struct {
+	socket *os.File
+	buffer [1 << 16]byte
+}
+
+// Capture starts to record what the card sends on this cable.
+func (c *Cable) Capture() (*Capture, error) {
+	capture := &Capture{}
+	err := c.change("capture", func() error {
+		fd, err := c.fabric.packetSocket(unix.SOCK_NONBLOCK)
+		if err != nil {
+			return err
+		}
+		if err := listen(fd, c.port.Attrs().Index); err != nil {
+			return errors.Join(err, unix.Close(fd))
+		}
+		capture.socket = os.NewFile(uintptr(fd), "capture")
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return capture, nil
+}
+
+// Next returns the next frame, or [os.ErrDeadlineExceeded] if none comes in time.
+func (c *Capture) Next(timeout time.Duration) ([]byte, error) {
+	if err := c.socket.SetReadDeadline(time.Now().Add(timeout)); err != nil {
+		return nil, err
+	}
+	n, err := c.socket.Read(c.buffer[:])
+	if err != nil {
+		return nil, err
+	}
+	return slices.Clone(c.buffer[:n]), nil
+}
+
+// Close ends the capture.
+func (c *Capture) Close() error { return c.socket.Close() }
+
+// Inject sends whole Ethernet frames from the card's end of the cable.
+func (c *Cable) Inject(frames ...[]byte) error {
+	return c.change("inject", func() (err error) {
+		link, err := c.card.namespace.LinkByName(c.Interface())
+		if err != nil {
+			return err
+		}
+		fd, err := c.card.namespace.packetSocket(0)
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, unix.Close(fd)) }()
+		// Frames in a port's queue still count against their socket.
+		if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, socketBytes); err != nil {
+			return err
+		}
+		for _, frame := range frames {
+			// ENOBUFS says that the frame was dropped, which a real cable keeps to itself.
+			err := unix.Sendto(fd, frame, 0, &unix.SockaddrLinklayer{Ifindex: link.Attrs().Index})
+			if err != nil && !errors.Is(err, unix.ENOBUFS) {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// packetSocket returns a raw socket that receives nothing until it is bound.
+func (n *namespace) packetSocket(flags int) (fd int, err error) {
+	err = n.do(func() error {
+		fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC|flags, 0)
+		return err
+	})
+	return fd, err
+}
+
+// listen binds a packet socket to the frames that arrive at an interface.
+func listen(fd, index int) error {
+	// A frame that returns from a detour arrives twice.
+	const loadMark = 0xfffff000 + 20 // SKF_AD_OFF + SKF_AD_MARK
+	firstArrivals := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: loadMark},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: returning, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: 0},
+		{Code: unix.BPF_RET | unix.BPF_K, K: math.MaxUint32},
+	}
+	filter := &unix.SockFprog{Len: uint16(len(firstArrivals)), Filter: &firstArrivals[0]}
+	everyProtocol := binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, unix.ETH_P_ALL))
+	return errors.Join(
+		unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, filter),
+		unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_IGNORE_OUTGOING, 1),
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, socketBytes),
+		unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: everyProtocol, Ifindex: index}),
+	)
+}
