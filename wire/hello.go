@@ -1,0 +1,50 @@
+package wire
+
+// MaxPlanes is the number of interfaces that a processor may have.
+const MaxPlanes = 2
+
+// A Hello announces an incarnation, and carries the challenges by which two
+// processors come to trust each other. It holds all that is needed to derive
+// its own seal.
+type Hello struct {
+	Incarnation Incarnation
+	// Claiming is set until the sender has found its address to be free. It
+	// then asks only that another holder of the address speak up.
+	Claiming bool
+	// Challenge, unless zero, asks the receiver to repeat it as an Answer.
+	Challenge uint64
+	Answer    uint64
+	// Answered is the address of the processor whose challenge is answered.
+	Answered Addr
+	MTU      uint16
+	MACs     []MAC // one for each plane
+	Status   Status
+}
+
+func (h *Hello) fields(c *codec) {
+	c.array(h.Incarnation[:])
+	c.flag(&h.Claiming)
+	number(c, &h.Challenge)
+	number(c, &h.Answer)
+	number(c, &h.Answered)
+	number(c, &h.MTU)
+	list(c, &h.MACs, func(m *MAC, c *codec) { c.array(m[:]) })
+	h.Status.fields(c)
+}
+
+// Put writes h into its place in body, and returns where it ends.
+func (h *Hello) Put(body []byte) int {
+	c := codec{bytes: body[:HeaderSize], writing: true}
+	h.fields(&c)
+	return len(c.bytes)
+}
+
+// Parse reads the Hello in a body that [Header.Parse] returned.
+func (h *Hello) Parse(body []byte) error {
+	c := codec{bytes: body[HeaderSize : len(body)-TagSize]}
+	h.fields(&c)
+	if len(h.MACs) == 0 || len(h.MACs) > MaxPlanes || h.MTU < MinMTU {
+		return ErrMalformed
+	}
+	return c.err
+}

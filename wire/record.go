@@ -1,0 +1,130 @@
+package wire
+
+import (
+	"encoding/binary"
+	"iter"
+)
+
+// A control frame's body is the header, the receiver's [Tag], and records. A
+// record is a type, a two-byte length and fields. Readers skip unknown types
+// and surplus fields, so that cards can be upgraded one at a time.
+const (
+	ControlHeaderSize = HeaderSize + 8
+	recordHeaderSize  = 3
+)
+
+// PutReceiver writes the receiver's tag into a control frame's body.
+func PutReceiver(body []byte, to Tag) { binary.BigEndian.PutUint64(body[HeaderSize:], uint64(to)) }
+
+// Receiver reads the receiver's tag from a control frame's body.
+func Receiver(body []byte) Tag { return Tag(binary.BigEndian.Uint64(body[HeaderSize:])) }
+
+// A RecordType is a record's first byte.
+type RecordType uint8
+
+// The types of record.
+const (
+	TypeSignal RecordType = 1 + iota
+	TypeHandover
+	TypeJoin
+	TypeAck
+	TypeNak
+	TypePoll
+	TypeLeave
+	TypeEnd
+	TypeInvite
+	TypeTail
+	recordTypes
+)
+
+func (t RecordType) String() string {
+	return enumName([]string{"", "signal", "handover", "join", "ack", "nak", "poll", "leave", "end", "invite", "tail"}, t)
+}
+
+// A Record is one item of a control frame.
+type Record interface {
+	Type() RecordType
+	fields(*codec)
+}
+
+func newRecord(t RecordType) Record {
+	switch t {
+	case TypeSignal:
+		return new(Signal)
+	case TypeHandover:
+		return new(Handover)
+	case TypeJoin:
+		return new(Join)
+	case TypeAck:
+		return new(Ack)
+	case TypeNak:
+		return new(Nak)
+	case TypePoll:
+		return new(Poll)
+	case TypeLeave:
+		return new(Leave)
+	case TypeEnd:
+		return new(End)
+	case TypeInvite:
+		return new(Invite)
+	case TypeTail:
+		return new(Tail)
+	default:
+		return nil
+	}
+}
+
+// A RecordWriter writes records without allocating. Its zero value is ready.
+type RecordWriter struct{ codec codec }
+
+// Append appends r to b.
+func (w *RecordWriter) Append(b []byte, r Record) []byte {
+	start := len(b)
+	w.codec = codec{bytes: append(b, byte(r.Type()), 0, 0), writing: true}
+	r.fields(&w.codec)
+	b = w.codec.bytes
+	binary.BigEndian.PutUint16(b[start+1:], uint16(len(b)-start-recordHeaderSize))
+	return b
+}
+
+// A RecordReader reads records without allocating. Its zero value is ready.
+type RecordReader struct {
+	codec   codec
+	records [recordTypes]Record
+}
+
+// Records yields the known records in a control frame's body. Each is valid
+// only until the next. An error is the last item.
+func (r *RecordReader) Records(body []byte) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		rest := body[ControlHeaderSize : len(body)-TagSize]
+		for len(rest) > 0 {
+			var record Record
+			var err error
+			if record, rest, err = r.next(rest); (record != nil || err != nil) && !yield(record, err) {
+				return
+			}
+		}
+	}
+}
+
+func (r *RecordReader) next(b []byte) (record Record, rest []byte, err error) {
+	if len(b) < recordHeaderSize {
+		return nil, nil, ErrMalformed
+	}
+	t, end := RecordType(b[0]), recordHeaderSize+int(binary.BigEndian.Uint16(b[1:]))
+	if end > len(b) {
+		return nil, nil, ErrMalformed
+	}
+	if t == 0 || t >= recordTypes {
+		return nil, b[end:], nil
+	}
+	if r.records[t] == nil {
+		r.records[t] = newRecord(t)
+	}
+	r.codec = codec{bytes: b[recordHeaderSize:end]}
+	if r.records[t].fields(&r.codec); r.codec.err != nil {
+		return nil, nil, r.codec.err
+	}
+	return r.records[t], b[end:], nil
+}

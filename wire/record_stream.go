@@ -1,0 +1,284 @@
+package wire
+
+// AckVersion is the newest format of [Ack] and [Nak] that this code speaks.
+const AckVersion = 1
+
+// MaxRanges is how many ranges an Ack or a Nak holds within [MinMTU].
+const MaxRanges = 24
+
+// A Session names one membership of one stream. Each join begins a new epoch,
+// and records of other epochs change nothing.
+type Session struct {
+	Lane  Lane
+	Epoch uint32
+}
+
+func (s *Session) fields(c *codec) {
+	number(c, &s.Lane)
+	number(c, &s.Epoch)
+}
+
+// AckConditions say when a member acknowledges unasked. Zero switches one off.
+type AckConditions struct {
+	Messages uint32   // after this many
+	Micros   uint32   // this long after its last ACK
+	Priority Priority // at once, for a message of this priority or above
+}
+
+// A Join offers a stream to a member, and states the session's terms. An Ack
+// accepts it, and a Leave refuses it.
+type Join struct {
+	Session
+	Name   string
+	Target Addr   // the processor or the role that the stream is for
+	Group  uint16 // the group's id, or zero for a connection
+	// Authority is the sender's, and TargetTerm the highest term that it has
+	// accepted for the member's node.
+	Authority
+	TargetTerm Term
+
+	// Frame is the first frame to receive, FrameFirst the id of the first
+	// message that begins in it, and Start the first message to deliver.
+	Frame      Seq
+	FrameFirst uint64
+	Start      uint64
+	// Lost, unless zero, is the first of the messages just before Start that
+	// the sender gave up on.
+	Lost uint64
+	// Messages below Sent may have reached a member, most recently under
+	// epoch Prior. A member that does not know what became of that epoch
+	// flags them as possible repeats.
+	Sent  uint64
+	Prior uint32
+
+	Ack         AckConditions
+	AckVersion  uint8 // the newest that the sender speaks
+	StallMillis uint32
+}
+
+// Type returns [TypeJoin].
+func (*Join) Type() RecordType { return TypeJoin }
+
+func (j *Join) fields(c *codec) {
+	j.Session.fields(c)
+	c.text(&j.Name)
+	number(c, &j.Target)
+	number(c, &j.Group)
+	j.Authority.fields(c)
+	number(c, &j.TargetTerm)
+	number(c, &j.Frame)
+	number(c, &j.FrameFirst)
+	number(c, &j.Start)
+	number(c, &j.Lost)
+	number(c, &j.Sent)
+	number(c, &j.Prior)
+	number(c, &j.Ack.Messages)
+	number(c, &j.Ack.Micros)
+	number(c, &j.Ack.Priority)
+	number(c, &j.AckVersion)
+	number(c, &j.StallMillis)
+}
+
+// A Range is Count frames from First on.
+type Range struct {
+	First Seq
+	Count uint16
+}
+
+func (r *Range) fields(c *codec) {
+	number(c, &r.First)
+	number(c, &r.Count)
+}
+
+// A Span is the messages from First up to, but not including, End.
+type Span struct{ First, End uint64 }
+
+// Empty reports whether the span has no message.
+func (s Span) Empty() bool { return s.End <= s.First }
+
+// Union returns the smallest span that covers both.
+func (s Span) Union(other Span) Span {
+	switch {
+	case s.Empty():
+		return other
+	case other.Empty():
+		return s
+	}
+	return Span{min(s.First, other.First), max(s.End, other.End)}
+}
+
+func (s *Span) fields(c *codec) {
+	number(c, &s.First)
+	number(c, &s.End)
+}
+
+// An Ack tells a sender how far a member has come. The member's id is the
+// frame's source.
+type Ack struct {
+	Session
+	Version  uint8
+	Received Seq    // every frame before it has arrived
+	Limit    Seq    // the first frame that there is no room for
+	Consumed uint64 // every message before it is consumed
+	// Abandoned are messages that Consumed passed although one of the card's
+	// several subscribers closed or stalled without them.
+	Abandoned Span
+	Ranges    []Range // frames beyond Received that have arrived too
+}
+
+// Type returns [TypeAck].
+func (*Ack) Type() RecordType { return TypeAck }
+
+func (a *Ack) fields(c *codec) {
+	a.Session.fields(c)
+	number(c, &a.Version)
+	number(c, &a.Received)
+	number(c, &a.Limit)
+	number(c, &a.Consumed)
+	a.Abandoned.fields(c)
+	list(c, &a.Ranges, (*Range).fields)
+}
+
+// A Nak asks for missing frames.
+type Nak struct {
+	Session
+	Ranges []Range
+}
+
+// Type returns [TypeNak].
+func (*Nak) Type() RecordType { return TypeNak }
+
+func (n *Nak) fields(c *codec) {
+	n.Session.fields(c)
+	list(c, &n.Ranges, (*Range).fields)
+}
+
+// A Poll asks a member for an Ack. It also serves as the window probe.
+type Poll struct {
+	Session
+	Next Seq // every frame before it has been sent, which reveals a lost tail
+	// Flush asks for another Ack as soon as the messages below it are consumed.
+	Flush uint64
+}
+
+// Type returns [TypePoll].
+func (*Poll) Type() RecordType { return TypePoll }
+
+func (p *Poll) fields(c *codec) {
+	p.Session.fields(c)
+	number(c, &p.Next)
+	number(c, &p.Flush)
+}
+
+// A Reason says why a member is not in a stream.
+type Reason uint8
+
+// The reasons.
+const (
+	ReasonNone Reason = iota
+	ReasonNoReceiver
+	ReasonWrongRole
+	ReasonBusy
+	ReasonFull
+	ReasonFenced
+	ReasonVersion
+	ReasonMalformed
+	ReasonUnknown
+	ReasonStalled
+	ReasonLagging
+	ReasonSilent
+	ReasonRestarted
+	ReasonBlackHole
+	ReasonRemoved
+	ReasonClosed
+)
+
+func (r Reason) String() string {
+	return enumName([]string{
+		ReasonNone:       "no answer yet",
+		ReasonNoReceiver: "no application receives under this name",
+		ReasonWrongRole:  "not in the role addressed",
+		ReasonBusy:       "its application still has earlier messages in hand",
+		ReasonFull:       "at its limit of streams",
+		ReasonFenced:     "the sender's term is over",
+		ReasonVersion:    "no common ACK version",
+		ReasonMalformed:  "the stream is malformed",
+		ReasonUnknown:    "it does not know the stream",
+		ReasonStalled:    "consumed nothing for the stall time",
+		ReasonLagging:    "lagged too far",
+		ReasonSilent:     "unreachable",
+		ReasonRestarted:  "restarted",
+		ReasonBlackHole:  "control frames get through but data frames do not: check the path's MTU",
+		ReasonRemoved:    "removed from the group",
+		ReasonClosed:     "the sender closed the stream",
+	}, r)
+}
+
+// A Leave is a member's word that it is not in a session.
+type Leave struct {
+	Session
+	Reason Reason
+	// Refused is set if it never was, so that it has seen nothing under it.
+	Refused   bool
+	Consumed  uint64
+	Abandoned Span
+}
+
+// Type returns [TypeLeave].
+func (*Leave) Type() RecordType { return TypeLeave }
+
+func (l *Leave) fields(c *codec) {
+	l.Session.fields(c)
+	number(c, &l.Reason)
+	c.flag(&l.Refused)
+	number(c, &l.Consumed)
+	l.Abandoned.fields(c)
+}
+
+// An End is a sender's word that a session is over. A Leave confirms it.
+// After [ReasonClosed] the member may forget the stream.
+type End struct {
+	Session
+	Reason Reason
+	Next   uint64 // the member was due every message below it
+}
+
+// Type returns [TypeEnd].
+func (*End) Type() RecordType { return TypeEnd }
+
+func (e *End) fields(c *codec) {
+	e.Session.fields(c)
+	number(c, &e.Reason)
+	number(c, &e.Next)
+}
+
+// An Invite says that an application now receives under a name, so that
+// senders that were refused need not wait out their back-off.
+type Invite struct{ Name string }
+
+// Type returns [TypeInvite].
+func (*Invite) Type() RecordType { return TypeInvite }
+
+func (i *Invite) fields(c *codec) { c.text(&i.Name) }
+
+// A Tail orders a new active's stream behind its mate's. The active asks
+// whether the mate is still finishing an older stream of the same name and
+// target. The mate answers, with Clear set, only once it is not.
+type Tail struct {
+	Lane   Lane
+	Name   string
+	Target Addr // zero for a group
+	Term   uint32
+	Clear  bool
+}
+
+// Type returns [TypeTail].
+func (*Tail) Type() RecordType { return TypeTail }
+
+func (t *Tail) fields(c *codec) {
+	number(c, &t.Lane)
+	c.text(&t.Name)
+	number(c, &t.Target)
+	number(c, &t.Term)
+	c.flag(&t.Clear)
+}
