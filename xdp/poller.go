@@ -1,0 +1,167 @@
+package xdp
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// retryInterval is how long a sleep may last while a port is stuck.
+const retryInterval = 250 * time.Microsecond
+
+// A Poller parks one goroutine until its ports need it. It waits in the kernel
+// and not in Go's poller, whose timers round up to a millisecond.
+//
+// The wake-up, the alarm and the watched descriptors are edge-triggered members
+// of one epoll set, so none of them is ever read.
+type Poller struct {
+	ports   []*Port
+	signals int // the epoll set
+	wakeup  int // an eventfd
+	alarm   int // a timerfd
+	woken   atomic.Bool
+
+	mu     sync.RWMutex // keeps Close from a port's Wake
+	closed bool
+
+	// These belong to Sleep.
+	polled  []unix.PollFd
+	events  [64]unix.EpollEvent
+	timeout unix.Timespec
+}
+
+// NewPoller returns a poller for the ports. A port has one poller at a time.
+func NewPoller(ports ...*Port) (*Poller, error) {
+	p := &Poller{signals: -1, wakeup: -1, alarm: -1}
+	if err := p.open(ports); err != nil {
+		return nil, errors.Join(fmt.Errorf("open a poller: %w", err), p.Close())
+	}
+	return p, nil
+}
+
+func (p *Poller) open(ports []*Port) (err error) {
+	if p.signals, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		return err
+	}
+	if p.wakeup, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
+		return err
+	}
+	if p.alarm, err = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK); err != nil {
+		return err
+	}
+	for _, port := range ports {
+		if !port.poller.CompareAndSwap(nil, p) {
+			return fmt.Errorf("%s has one already", port.config.Interface)
+		}
+		p.ports = append(p.ports, port)
+	}
+	return errors.Join(p.Watch(p.wakeup), p.Watch(p.alarm))
+}
+
+// Watch makes each write to an eventfd end a Sleep. It may be concurrent.
+func (p *Poller) Watch(fd int) error {
+	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET}
+	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.signals, unix.EPOLL_CTL_ADD, fd, &event))
+}
+
+// Unwatch undoes Watch, and must come before closing the descriptor.
+func (p *Poller) Unwatch(fd int) error {
+	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.signals, unix.EPOLL_CTL_DEL, fd, nil))
+}
+
+// Sleep returns on Wake, on the alarm, on a write to a watched descriptor, on
+// a change to a port's carrier, MAC or MTU or, if onFrames is set, once a port
+// is readable. It may return early.
+func (p *Poller) Sleep(onFrames bool) {
+	var timeout *unix.Timespec
+	p.polled = append(p.polled[:0], unix.PollFd{Fd: int32(p.signals), Events: unix.POLLIN})
+	for _, port := range p.ports {
+		if onFrames {
+			p.polled = port.appendReceivers(p.polled)
+		}
+		if port.stuck() {
+			p.timeout = unix.NsecToTimespec(int64(retryInterval))
+			timeout = &p.timeout
+		}
+	}
+	if len(p.polled) == 1 && timeout == nil {
+		p.takeSignals(-1)
+		return
+	}
+	// An interrupted call is one more early return.
+	if n, _ := unix.Ppoll(p.polled, timeout, nil); n > 0 && p.polled[0].Revents != 0 {
+		p.takeSignals(0)
+	}
+	if timeout != nil {
+		for _, port := range p.ports {
+			port.Kick()
+		}
+	}
+}
+
+func (p *Poller) takeSignals(timeoutMillis int) {
+	_, _ = unix.EpollWait(p.signals, p.events[:], timeoutMillis)
+	p.woken.Store(false)
+}
+
+// SetAlarm replaces the alarm. It may be concurrent.
+func (p *Poller) SetAlarm(after time.Duration) {
+	// Zero would disarm the timer, and no other value can fail.
+	alarm := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(max(after, 1)))}
+	_ = unix.TimerfdSettime(p.alarm, 0, &alarm, nil)
+}
+
+// Wake ends the current or the next Sleep. It may be concurrent.
+func (p *Poller) Wake() {
+	if p.woken.Load() || p.woken.Swap(true) {
+		return
+	}
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if !p.closed {
+		var one [8]byte
+		binary.NativeEndian.PutUint64(one[:], 1)
+		_, _ = unix.Write(p.wakeup, one[:]) // fails only after 2^64 writes
+	}
+}
+
+// Close must not overlap Sleep or SetAlarm. It leaves the ports open.
+func (p *Poller) Close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return os.ErrClosed
+	}
+	p.closed = true
+	for _, port := range p.ports {
+		port.poller.Store(nil)
+	}
+	var err error
+	for _, fd := range []int{p.signals, p.wakeup, p.alarm} {
+		if fd >= 0 {
+			err = errors.Join(err, unix.Close(fd))
+		}
+	}
+	return err
+}
+
+// appendReceivers adds the port's sockets. They may close at any moment, but
+// the port wakes the poller first.
+func (p *Port) appendReceivers(polled []unix.PollFd) []unix.PollFd {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if b := p.binding; b != nil {
+		for i := range b.receivers {
+			polled = append(polled, unix.PollFd{Fd: int32(b.receivers[i].socket.fd), Events: unix.POLLIN})
+		}
+	}
+	return polled
+}
+
+func (p *Port) stuck() bool { return p.starved.Load() || p.backlogged.Load() && p.Carrier() }
