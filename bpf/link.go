@@ -57,9 +57,8 @@ func Identify(id uint32) (name string, ours bool, err error) {
 	if err != nil {
 		return "", false, err
 	}
-	defer program.Close()
 	info, err := program.Info()
-	if err != nil {
+	if err := errors.Join(err, program.Close()); err != nil {
 		return "", false, err
 	}
 	return info.Name, info.Name == steerProgMidplane, nil

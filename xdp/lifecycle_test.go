@@ -126,14 +126,14 @@ func TestAForeignProgramStays(t *testing.T) {
 		Name: "firewall", Type: ebpf.XDP, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 2), asm.Return()},
 	})
 	check(t, err)
-	defer foreign.Close()
+	defer func() { check(t, foreign.Close()) }()
 	ifindex := inspect(t, card).Index
 	var attached link.Link
 	check(t, card.Do(func() error {
 		attached, err = link.AttachXDP(link.XDPOptions{Program: foreign, Interface: ifindex})
 		return err
 	}))
-	defer attached.Close()
+	defer func() { check(t, attached.Close()) }()
 
 	_, err = tryOpen(card, Config{})
 	expectError(t, err, ErrBusy, "firewall")
@@ -217,7 +217,7 @@ func TestThePortFollowsAChangeOfQueues(t *testing.T) {
 	t.Parallel()
 	card := labtest.New(t, lab.Config{Cards: 1}).Cards[0]
 	near, far := backToBack(t, card, 1)
-	s := open(t, card, Config{Interface: near})
+	s := open(t, card, Config{Interface: near, Mode: Native})
 	check(t, s.Join(testGroup))
 	check(t, card.Do(func() error { return netlink.LinkDel(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: near}}) }))
 	eventually(t, "the port says why it is detached", func() bool { return errors.Is(s.Err(), ErrNoInterface) })
@@ -260,7 +260,7 @@ func pinRoot(t *testing.T) string {
 	t.Helper()
 	context, err := unix.Fsopen("bpf", unix.FSOPEN_CLOEXEC)
 	check(t, err)
-	defer unix.Close(context)
+	defer func() { check(t, unix.Close(context)) }()
 	check(t, unix.FsconfigCreate(context))
 	mount, err := unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, 0)
 	check(t, err)

@@ -64,7 +64,8 @@ func (m *monitor) start(iface Interface) error {
 	if err := m.attach(iface); err != nil {
 		return err
 	}
-	err := firstSupported(p.config.Mode.bindings(m.attachment.hook), func(mode Mode) error {
+	modes := p.config.Mode.bindings(m.attachment.hook)
+	err := firstSupported(modes, func(mode Mode) error {
 		if err := p.allocate(iface, mode); err != nil || !iface.Up {
 			return err
 		}
@@ -73,7 +74,7 @@ func (m *monitor) start(iface Interface) error {
 	if err != nil {
 		return err
 	}
-	p.status.Store(&status{mode: p.config.Mode.bindings(m.attachment.hook)[0]})
+	p.status.Store(&status{mode: modes[0]})
 	// Attaching may have cost the carrier, so look again.
 	m.update()
 	m.running.Go(m.run)

@@ -15,6 +15,8 @@ import (
 // retryInterval is how long a sleep may last while a port is stuck.
 const retryInterval = 250 * time.Microsecond
 
+var eventfdIncrement = binary.NativeEndian.AppendUint64(nil, 1)
+
 // A Poller parks one goroutine until its ports need it. It waits in the kernel
 // and not in Go's poller, whose timers round up to a millisecond.
 //
@@ -125,9 +127,7 @@ func (p *Poller) Wake() {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	if !p.closed {
-		var one [8]byte
-		binary.NativeEndian.PutUint64(one[:], 1)
-		_, _ = unix.Write(p.wakeup, one[:]) // fails only after 2^64 writes
+		_, _ = unix.Write(p.wakeup, eventfdIncrement) // fails only after 2^64 writes
 	}
 }
 

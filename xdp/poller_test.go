@@ -1,7 +1,6 @@
 package xdp
 
 import (
-	"encoding/binary"
 	"slices"
 	"testing"
 	"time"
@@ -64,9 +63,9 @@ func TestPollerSignalsFireOnce(t *testing.T) {
 	defer func() { check(t, poller.Close()) }()
 	client, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	check(t, err)
-	defer unix.Close(client)
+	defer func() { check(t, unix.Close(client)) }()
 	signal := func() {
-		_, err := unix.Write(client, binary.NativeEndian.AppendUint64(nil, 1))
+		_, err := unix.Write(client, eventfdIncrement)
 		check(t, err)
 	}
 	check(t, poller.Watch(client))
@@ -126,6 +125,5 @@ func TestPollerSendsWhatKickLeft(t *testing.T) {
 		a.Kick()
 		poller.Wake()
 	}, a.binding.transmitter.idle)
-	t.Log(a.stats().SendErrors)
 	a.awaitCompletions(len(frames))
 }

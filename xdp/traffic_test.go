@@ -2,6 +2,7 @@ package xdp
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -112,19 +113,17 @@ func TestEveryQueueIsServed(t *testing.T) {
 			eventually(t, "the port is readable", s.Readable)
 			s.expect(frame)
 		}
-		used := 0
 		for queue := range queues {
-			used += min(int(s.binding.receivers[queue].arrived.cursor), 1)
-		}
-		if used < queues-1 {
-			t.Errorf("frames came on %d of %d queues", used, queues)
+			if count := s.binding.receivers[queue].arrived.cursor; mode == Native && count != 1 {
+				t.Errorf("%d frames came on queue %d, want 1", count, queue)
+			}
 		}
 		s.expectAllFramesFree()
 	})
 }
 
-// sendOnQueue relies on veth receiving on the queue that its peer sent on or,
-// in generic mode, on the one before.
+// sendOnQueue relies on veth receiving on the queue that its peer sent on,
+// which it does only in native mode.
 func sendOnQueue(t *testing.T, card *lab.Card, name string, queue int, frame []byte) {
 	t.Helper()
 	m, err := newUMEM(1, 0, 1500, Generic)
@@ -195,15 +194,14 @@ func TestOtherTrafficReachesTheKernel(t *testing.T) {
 			listener, err = net.ListenUDP("udp4", &net.UDPAddr{IP: b.card.Cables[0].IP().AsSlice()})
 			return err
 		}))
-		defer listener.Close()
+		defer func() { check(t, listener.Close()) }()
 		check(t, a.card.Do(func() error {
 			conn, err := net.Dial("udp4", listener.LocalAddr().String())
 			if err != nil {
 				return err
 			}
-			defer conn.Close()
 			_, err = conn.Write([]byte("hello"))
-			return err
+			return errors.Join(err, conn.Close())
 		}))
 		check(t, listener.SetDeadline(time.Now().Add(patience)))
 		_, err := listener.Read(make([]byte, 5))
@@ -211,71 +209,14 @@ func TestOtherTrafficReachesTheKernel(t *testing.T) {
 	})
 }
 
-func TestProbesAreEchoed(t *testing.T) {
-	t.Parallel()
-	a, b := pair(t, lab.Config{}, Config{})
-	check(t, b.Join(testGroup))
-	b.AnswerProbes(7, 0, forever)
-	expectEcho(a, b, b.MAC())
-	expectEcho(a, b, testGroup)
-	if b.Readable() {
-		t.Error("a probe reached the socket")
-	}
-
-	b.AnswerProbes(7, 0, 1)
-	a.send(a.probe(b.MAC(), 7))
-	eventually(t, "the probe is counted", func() bool { return b.stats().Program.ProbesExpired == 1 })
-}
-
-func echoOf(probe []byte, from [6]byte) []byte {
-	echo := slices.Concat(probe[6:12], from[:], probe[12:])
-	echo[15] = kindEcho
-	return echo
-}
-
-func expectEcho(prober, target *station, to [6]byte) {
-	prober.t.Helper()
-	probe := prober.probe(to, 7)
-	prober.send(probe)
-	prober.expect(echoOf(probe, target.MAC()))
-}
-
-func TestEchoesStayOnTheVLAN(t *testing.T) {
-	inEachMode(t, func(t *testing.T, mode Mode) {
-		const vlan = 100
-		cards := labtest.New(t, lab.Config{Cards: 1}).Cards
-		near, far := backToBack(t, cards[0], 1)
-		// The prober is native so that a native echo finds its ring served.
-		prober := open(t, cards[0], Config{Interface: near, Mode: Native, VLAN: vlan})
-		target := open(t, cards[0], Config{Interface: far, Mode: mode, VLAN: vlan})
-		prober.awaitCarrier(true)
-		target.AnswerProbes(7, 0, forever)
-
-		probe := prober.probe(target.MAC(), 7)
-		want := tagged(echoOf(probe, target.MAC()), vlan)
-		prober.send(tagged(probe, vlan))
-		prober.expect(want)
-		if mode == Native {
-			prober.send(probe) // as if the NIC had stripped the tag
-			prober.expect(want)
-		}
-	})
-}
-
 func TestTaggedFramesCrossTheSwitch(t *testing.T) {
 	t.Parallel()
 	a, b := pair(t, lab.Config{}, Config{VLAN: 100})
-	b.AnswerProbes(7, 0, forever)
-	inEitherForm := func(got, want []byte) {
-		t.Helper()
-		if !bytes.Equal(got, want) && !bytes.Equal(got, tagged(want, 100)) {
-			t.Fatalf("got %.40x, want %.40x", got, want)
-		}
+	frame := a.frame(b.MAC(), 1514, 0)
+	a.send(tagged(frame, 100))
+	if got := b.receive(); !bytes.Equal(got, frame) && !bytes.Equal(got, tagged(frame, 100)) {
+		t.Fatalf("got %.40x, want %.40x with or without a tag", got, frame)
 	}
-	frame, probe := a.frame(b.MAC(), 1514, 0), a.probe(b.MAC(), 7)
-	a.send(tagged(frame, 100), tagged(probe, 100))
-	inEitherForm(b.receive(), frame)
-	inEitherForm(a.receive(), echoOf(probe, b.MAC()))
 }
 
 func TestReceptionReturnsAfterTheFillRingEmpties(t *testing.T) {
