@@ -1,0 +1,101 @@
+package report
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/midplane-net/midplane/bench"
+)
+
+const (
+	embedded = "midplane"
+	daemon   = "midplane-daemon"
+)
+
+// A target bounds a metric of a system: itself, or as a ratio to the highest of
+// some others in the same run.
+type target struct {
+	scenarios []string
+	system    string
+	metric    string
+	ceiling   bool // whether bound is the most allowed, or else the least
+	bound     float64
+	others    []string
+}
+
+var (
+	smallFanouts = []string{"fanout1-64", "fanout3-64", "fanout8-64"}
+	fanouts      = append([]string{"fanout3-1k"}, smallFanouts...)
+)
+
+var targets = []target{
+	atLeast(2, bench.MessageRate, smallFanouts...).times("aeron"),
+	atLeast(1.8, bench.MessageRate, "fanout3-1k").times("aeron"),
+	atLeast(1, bench.MessageRate, fanouts...).times("aeron-64k"),
+	atLeast(0.9, bench.MessageRate, fanouts...).times("floor"),
+	atLeast(1, bench.MessageRate, "fanout3-64").times("tcp"),
+	atLeast(1.5, bench.MessageRate, "fanout8-64").times("tcp"),
+	atLeast(2, bench.MessageRate, "loss3-64").times("aeron", "tcp", "norm"),
+	atLeast(0.85, bench.LineShare, "gigabit8-64"),
+	atMost(0.01, bench.Resent, "gigabit8-64"),
+	atLeast(0.85, bench.MessageRate, "jumbo3-64").times("floor"),
+	atMost(0.5, bench.CPU, fanouts...).times("aeron"),
+	atMost(0.001, bench.Allocations, fanouts...), // none per message, and a few per run
+	{scenarios: fanouts, system: daemon, metric: bench.MessageRate, bound: 0.7, others: []string{embedded}},
+
+	atMost(0.7, "rtt_p50_us", "rtt").times("aeron"),
+	atMost(1.3, "rtt_p50_us", "rtt").times("floor"),
+	atMost(1, "rtt_p99_us", "rtt").times("aeron"),
+	atMost(1.2, "rtt_p50_us", "rtt-paced").times("udp"),
+
+	atMost(0.5, bench.Outage, "failover-cut", "failover-kill").times("keepalived"),
+	atMost(1, bench.Outage, "switchover"),
+}
+
+func atLeast(bound float64, metric string, scenarios ...string) target {
+	return target{scenarios: scenarios, system: embedded, metric: metric, bound: bound}
+}
+
+func atMost(bound float64, metric string, scenarios ...string) target {
+	return target{scenarios: scenarios, system: embedded, metric: metric, ceiling: true, bound: bound}
+}
+
+func (t target) times(others ...string) target {
+	t.others = others
+	return t
+}
+
+// verdicts returns a table row for each target of the systems that ran.
+func (rs Results) verdicts() (rows [][]string) {
+	for _, scenario := range rs.scenarios() {
+		for _, t := range targets {
+			if value, ran := rs.of(t.scenarios...).value(scenario, t.system, t.metric); ran {
+				rows = append(rows, rs.judge(t, scenario, value))
+			}
+		}
+	}
+	return rows
+}
+
+func (rs Results) judge(t target, scenario string, value float64) []string {
+	known, highest := true, 0.0
+	for _, other := range t.others {
+		theirs, ran := rs.value(scenario, other, t.metric)
+		known, highest = known && ran, max(highest, theirs)
+	}
+	if t.others != nil {
+		value /= highest
+	}
+	relation, met := ">=", value >= t.bound
+	if t.ceiling {
+		relation, met = "<=", value <= t.bound
+	}
+	verdict := "MISSED"
+	switch {
+	case !known:
+		verdict = "not compared"
+	case met:
+		verdict = "met"
+	}
+	return []string{scenario, t.system, t.metric, strings.Join(t.others, ", "), fmt.Sprint(relation, " ", t.bound), format(value, known), verdict}
+}

@@ -1,0 +1,141 @@
+// Package bench measures midplane and its peers side by side.
+//
+// A scenario is run as rounds, each with one trial of every system, so that a
+// change in the machine's speed touches them all alike. A trial has a fresh
+// fabric and one worker process on each card. Results are medians over rounds.
+package bench
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/midplane-net/midplane/bench/system"
+	"github.com/midplane-net/midplane/bench/workload"
+)
+
+// Suite names the scenarios of a full run.
+var Suite = []string{
+	"fanout1-64", "fanout3-64", "fanout8-64", "fanout3-256", "fanout3-1k", "fanout3-16k",
+	"loss3-64", "loss3-64-5pct", "gigabit8-64", "incast8-64", "jumbo3-64",
+	"rtt", "rtt-paced", "latency",
+	"switchover", "failover-cut", "failover-kill",
+}
+
+const (
+	standardMTU = 1500
+	jumboMTU    = 9000
+	gigabit     = 1_000_000_000
+
+	maxMembers     = 64
+	maxMessageSize = 16 << 20
+)
+
+// A Fault is what happens to the active of a pair.
+type Fault int
+
+// The faults.
+const (
+	NoFault Fault = iota
+	Handover
+	CableCut
+	Kill
+)
+
+// A Scenario is a workload on a fabric.
+type Scenario struct {
+	Name               string
+	Kind               workload.Kind
+	Senders, Receivers int
+	Size               int
+	Duration, Interval time.Duration
+	Rounds             int
+
+	MTU              int
+	Loss             float64 // at each receiver
+	Uplink, Downlink uint64  // of each sender and each receiver, in bits per second
+	Fault            Fault
+}
+
+var fixedScenarios = []Scenario{
+	{Name: "rtt", Kind: workload.RoundTrip, Receivers: 1, Duration: 700 * time.Millisecond, Rounds: 5},
+	{Name: "rtt-paced", Kind: workload.IdleRoundTrip, Receivers: 1, Duration: 1200 * time.Millisecond, Interval: 5 * time.Millisecond, Rounds: 5},
+	{Name: "latency", Kind: workload.Latency, Receivers: 1, Duration: 700 * time.Millisecond, Interval: 10 * time.Microsecond, Rounds: 5},
+	outage("switchover", workload.Switchover, Handover),
+	outage("failover-cut", workload.Failover, CableCut),
+	outage("failover-kill", workload.Failover, Kill),
+}
+
+func outage(name string, kind workload.Kind, fault Fault) Scenario {
+	return Scenario{Name: name, Kind: kind, Fault: fault, Receivers: 2, Duration: 400 * time.Millisecond, Interval: 200 * time.Microsecond, Rounds: 15}
+}
+
+var throughputName = regexp.MustCompile(`^(fanout|loss|gigabit|incast|jumbo)(\d{1,3})-(\d{1,8})([km]?)(?:-(\d{1,2})pct)?$`)
+
+// ScenarioNames says what [ParseScenario] accepts.
+const ScenarioNames = `rtt, rtt-paced, latency, switchover, failover-cut, failover-kill, or
+one of fanout, loss, gigabit, incast and jumbo with members and a size: fanout5-300, loss3-2k, loss3-64-5pct`
+
+// ParseScenario returns the scenario that a name describes.
+func ParseScenario(name string) (Scenario, error) {
+	if i := slices.IndexFunc(fixedScenarios, func(s Scenario) bool { return s.Name == name }); i >= 0 {
+		s := fixedScenarios[i]
+		s.Senders, s.Size, s.MTU = 1, 64, standardMTU
+		return s, nil
+	}
+	parts := throughputName.FindStringSubmatch(name)
+	if parts == nil {
+		return Scenario{}, fmt.Errorf("no scenario is named %q; use %s", name, ScenarioNames)
+	}
+	family, members, percent := parts[1], digits(parts[2]), parts[5]
+	size := int64(digits(parts[3])) << map[string]int{"k": 10, "m": 20}[parts[4]]
+	if members < 1 || members > maxMembers || size > maxMessageSize {
+		return Scenario{}, fmt.Errorf("%s: there may be 1 to %d members, and up to %d bytes", name, maxMembers, maxMessageSize)
+	}
+	s := Scenario{
+		Name: name, Kind: workload.Throughput, Senders: 1, Receivers: members, Size: int(size),
+		Duration: 700 * time.Millisecond, Rounds: 5, MTU: standardMTU,
+	}
+	switch family {
+	case "loss":
+		s.Loss = 0.01
+	case "gigabit":
+		s.Uplink = gigabit
+	case "jumbo":
+		s.MTU = jumboMTU
+	case "incast":
+		s.Senders, s.Receivers, s.Downlink = members, 1, gigabit
+		if s.Size < workload.LabelSize {
+			return Scenario{}, fmt.Errorf("%s: a message needs %d bytes to name its sender", name, workload.LabelSize)
+		}
+	}
+	if percent != "" {
+		s.Loss = float64(digits(percent)) / 100
+	}
+	return s, nil
+}
+
+func digits(text string) int {
+	n, _ := strconv.Atoi(text) // the pattern allows only a few
+	return n
+}
+
+func (s Scenario) workers() int { return s.Senders + s.Receivers }
+
+func (s Scenario) linkRate() uint64 { return max(s.Uplink, s.Downlink) }
+
+// drops reports whether the fabric loses frames by design.
+func (s Scenario) drops() bool { return s.Loss > 0 || s.linkRate() > 0 }
+
+// needsLab reports whether the scenario needs a say over the switch, or one
+// clock for all workers.
+func (s Scenario) needsLab() bool {
+	return s.drops() || s.Kind == workload.Latency || s.Kind.Redundant()
+}
+
+// suits reports whether a system has a row in the scenario.
+func (s Scenario) suits(sys *system.System) bool {
+	return slices.Contains(sys.Kinds, s.Kind) && sys.Carries(s.Size, s.MTU) && (!sys.Unreliable || !s.drops())
+}

@@ -1,0 +1,46 @@
+package system
+
+import (
+	"fmt"
+	"math"
+	"os/exec"
+	"strings"
+
+	"github.com/midplane-net/midplane/bench/workload"
+)
+
+var norm = &System{
+	Name:    "norm",
+	Kinds:   throughputOnly,
+	maxSize: func(int) int { return math.MaxUint16 },
+	adapter: &adapter{source: "norm.cpp", flags: normFlags, settings: normSettings},
+}
+
+func normFlags() ([]string, error) {
+	probe := exec.Command(compilerFor("norm.cpp"), "-E", "-x", "c++", "-")
+	probe.Stdin = strings.NewReader("#include <normApi.h>")
+	if err := probe.Run(); err != nil {
+		return nil, fmt.Errorf("no C++ compiler that finds normApi.h: %w", err)
+	}
+	return []string{"-lnorm"}, nil
+}
+
+func normSettings(job workload.Job) map[string]any {
+	const normHeaders = 48
+	// A fixed rate does better than NORM's congestion control: beyond reach on
+	// an open fabric, and a fair share just under a bottleneck.
+	rate := uint64(100e9)
+	if job.LinkRate > 0 {
+		rate = job.LinkRate * 96 / 100 / uint64(job.Senders)
+	}
+	return map[string]any{
+		"NORM_ADDRESS":   destination(job),
+		"NORM_PORT":      port,
+		"NORM_INTERFACE": job.Station().Interface,
+		"NORM_RECEIVERS": len(job.Receivers()),
+		"NORM_SEGMENT":   job.Station().MTU - ipHeaders - normHeaders,
+		"NORM_RATE":      rate,
+		"NORM_WINDOW":    8 << 20,
+		"NORM_SOCKET":    socketBuffer,
+	}
+}

@@ -1,0 +1,96 @@
+// Package system holds the systems under test, one to a file.
+//
+// To add one, describe it in a [System] and list it in [All]. One in Go gives a
+// [workload.Endpoint]; one in C gives the functions that adapters/workload.h
+// declares.
+package system
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/midplane-net/midplane/bench/workload"
+)
+
+// All lists the systems in the order of the report.
+var All = []*System{floor, tcp, tcpTSO, udp, aeron, aeron64k, norm, keepalived}
+
+var (
+	throughputOnly = []workload.Kind{workload.Throughput}
+	// messageKinds are the workloads that need no standby.
+	messageKinds = []workload.Kind{workload.Throughput, workload.Latency, workload.RoundTrip, workload.IdleRoundTrip}
+)
+
+// A System is one way to carry messages.
+type System struct {
+	Name  string
+	Kinds []workload.Kind // the workloads that it runs
+	// BothCores lists the workloads whose sender does better with the
+	// receivers' core as well as its own.
+	BothCores []workload.Kind
+
+	Unreliable bool // it repairs no loss
+	Offload    bool // it is measured with segmentation offload left on
+
+	// maxSize returns the largest message at an MTU. Nil means any.
+	maxSize func(mtu int) int
+	// Substitute, if set, returns the size that a throughput trial sends instead
+	// of the given one, and how many messages each of those stands for.
+	Substitute func(size, mtu int) (sent int, worth float64)
+
+	// A system has either open, which runs in a worker, or an adapter.
+	open    func(workload.Job) (workload.Endpoint, error)
+	adapter *adapter
+	// requires names a program that open runs.
+	requires string
+}
+
+// Named returns the system of that name.
+func Named(name string) (*System, error) {
+	i := slices.IndexFunc(All, func(s *System) bool { return s.Name == name })
+	if i < 0 {
+		return nil, fmt.Errorf("no system is named %q; there are %v", name, All)
+	}
+	return All[i], nil
+}
+
+func (s *System) String() string { return s.Name }
+
+// Carries reports whether the system takes messages of a size.
+func (s *System) Carries(size, mtu int) bool { return s.maxSize == nil || size <= s.maxSize(mtu) }
+
+// jobVariable holds the job of a process that is a worker.
+const jobVariable = "MIDPLANE_BENCH_JOB"
+
+// ServeIfWorker never returns in a process that was started as a worker. A
+// program that runs trials calls it first, since it is its own worker.
+func ServeIfWorker() {
+	encoded, ok := os.LookupEnv(jobVariable)
+	if !ok {
+		return
+	}
+	var job workload.Job
+	err := json.Unmarshal([]byte(encoded), &job)
+	if err == nil {
+		err = serve(job)
+	}
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "%s worker %d: %v\n", job.System, job.Self, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func serve(job workload.Job) error {
+	system, err := Named(job.System)
+	if err != nil {
+		return err
+	}
+	endpoint, err := system.open(job)
+	if err != nil {
+		return err
+	}
+	return workload.Serve(job, endpoint, os.Stdin, os.Stdout)
+}

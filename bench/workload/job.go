@@ -1,0 +1,119 @@
+// Package workload is the application that every system under test carries:
+// what a worker process sends, checks and reports.
+//
+// A worker prints "ready" once it is connected, starts when it reads "go",
+// prints its [Report] and then "done", and serves its peers until it is killed.
+// The adapters in C follow the same steps, in workload.h.
+package workload
+
+import (
+	"net"
+	"net/netip"
+	"time"
+)
+
+// A Kind is a pattern of traffic.
+type Kind string
+
+// The kinds of workload.
+const (
+	Throughput    Kind = "throughput"      // one way, as fast as the system takes messages
+	Latency       Kind = "latency"         // one way, on a fixed schedule
+	RoundTrip     Kind = "round-trip"      // one message at a time, back to back
+	IdleRoundTrip Kind = "idle-round-trip" // one message at a time, with both ends asleep between
+	Failover      Kind = "failover"        // a steady stream to a pair whose active fails
+	Switchover    Kind = "switchover"      // a steady stream to a pair that changes roles
+)
+
+// Echoes reports whether receivers send each message back.
+func (k Kind) Echoes() bool { return k == RoundTrip || k == IdleRoundTrip }
+
+// Redundant reports whether the receivers are an active and its standby.
+func (k Kind) Redundant() bool { return k == Failover || k == Switchover }
+
+// A Station is the interface that one worker uses.
+type Station struct {
+	Interface string
+	MAC       net.HardwareAddr
+	IP        netip.Addr
+	MTU       int
+}
+
+// A Job is one worker's part in a trial.
+type Job struct {
+	System   string
+	Kind     Kind
+	Size     int           // of each message, in bytes
+	Duration time.Duration // of the sending
+	Interval time.Duration // between messages, for the kinds that are paced
+
+	Stations []Station // the senders, then the receivers
+	Senders  int
+	Self     int // index into Stations
+
+	// What is known of the fabric, for the systems that have to be told.
+	Loss     float64
+	LinkRate uint64 // of the bottleneck in bits per second, or 0
+
+	Unreliable bool   // the system may lose messages: count them, and go on
+	Directory  string // for the worker's files; removed after it
+	Profile    string // where to write a CPU profile, if anywhere
+}
+
+// Station returns the worker's own station.
+func (j Job) Station() Station { return j.Stations[j.Self] }
+
+// Sends reports whether the worker is one of the senders.
+func (j Job) Sends() bool { return j.Self < j.Senders }
+
+// Receivers returns the stations that the senders send to.
+func (j Job) Receivers() []Station { return j.Stations[j.Senders:] }
+
+// Multicast reports whether each message has more than one receiver.
+func (j Job) Multicast() bool { return len(j.Receivers()) > 1 }
+
+// To returns the stations that the worker sends to.
+func (j Job) To() []Station {
+	if j.Sends() || j.Kind.Echoes() {
+		return j.otherSide()
+	}
+	return nil
+}
+
+// From returns the stations that the worker receives from.
+func (j Job) From() []Station {
+	if !j.Sends() || j.Kind.Echoes() {
+		return j.otherSide()
+	}
+	return nil
+}
+
+func (j Job) otherSide() []Station {
+	if j.Sends() {
+		return j.Receivers()
+	}
+	return j.Stations[:j.Senders]
+}
+
+// An Endpoint is one worker's connection to the others through some system.
+// Nothing closes it: the worker is killed.
+type Endpoint interface {
+	// Send sends a message to all of [Job.To]. It may wait for more to send with it.
+	Send(message []byte) error
+	// Push says that no more is coming for now.
+	Push() error
+	// Receive passes messages from [Job.From] to handle until it returns false.
+	Receive(handle func(message []byte) bool) error
+}
+
+// A Switcher is an endpoint that can hand the active role to its standby.
+type Switcher interface {
+	Switchover() error
+}
+
+// A Repairer is an endpoint that counts its repairs.
+type Repairer interface {
+	// Resent waits until all is delivered, and returns the frames that were
+	// sent again as a share of those that were sent.
+	Resent() (float64, error)
+}

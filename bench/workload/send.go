@@ -1,0 +1,79 @@
+package workload
+
+import (
+	"errors"
+	"time"
+)
+
+func (w *worker) flood() error {
+	// Reading the clock costs as much as sending a small message.
+	burst := 1 + (16<<10)/max(w.Size, 64)
+	for Now()-w.start < w.Duration {
+		for range burst {
+			if err := w.endpoint.Send(w.source.next(0)); err != nil {
+				return err
+			}
+		}
+	}
+	return w.endStream()
+}
+
+// sendOnSchedule stamps each message with the time at which it was due, so
+// that a stall counts against every message that it held up.
+func (w *worker) sendOnSchedule() error {
+	for due := w.start; due-w.start < w.Duration; due += w.Interval {
+		for Now() < due {
+			if err := w.endpoint.Push(); err != nil {
+				return err
+			}
+			if w.Kind.Redundant() {
+				Sleep(due - Now()) // the pair's timers need the CPU
+			}
+		}
+		if err := w.endpoint.Send(w.source.next(due)); err != nil {
+			return err
+		}
+	}
+	return w.endStream()
+}
+
+func (w *worker) ping() error {
+	var wrong error
+	checkEcho := func(message []byte) bool {
+		wrong = w.checker.check(message)
+		return false
+	}
+	for Now()-w.start < w.Duration {
+		if w.Interval > 0 {
+			Sleep(w.Interval)
+		}
+		sent := Now()
+		if err := w.sendNow(w.source.next(sent)); err != nil {
+			return err
+		}
+		if err := errors.Join(w.endpoint.Receive(checkEcho), wrong); err != nil {
+			return err
+		}
+		w.samples = append(w.samples, Now()-sent)
+	}
+	return w.endStream()
+}
+
+func (w *worker) sendNow(message []byte) error {
+	if err := w.endpoint.Send(message); err != nil {
+		return err
+	}
+	return w.endpoint.Push()
+}
+
+func (w *worker) endStream() error {
+	err := w.sendNow(w.source.end())
+	if w.Unreliable {
+		// Receivers that overflowed have room again by the last of these.
+		for pause := time.Millisecond; pause < 50*time.Millisecond && err == nil; pause *= 2 {
+			Sleep(pause)
+			err = w.sendNow(w.source.end())
+		}
+	}
+	return err
+}
