@@ -137,5 +137,8 @@ func (s Scenario) needsLab() bool {
 
 // suits reports whether a system has a row in the scenario.
 func (s Scenario) suits(sys *system.System) bool {
-	return slices.Contains(sys.Kinds, s.Kind) && sys.Carries(s.Size, s.MTU) && (!sys.Unreliable || !s.drops())
+	if sys.Unreliable && s.drops() || sys.Fragile && s.Loss > 0 || sys.Offload && s.linkRate() > 0 {
+		return false
+	}
+	return slices.Contains(sys.Kinds, s.Kind) && sys.Carries(s.Size, s.MTU)
 }

@@ -97,7 +97,7 @@ func (r *Runner) orders(t *trial) []host.Order {
 	}
 	first, second := twoCores()
 	senderCPUs := []int{first}
-	if r.SenderCores == 2 || r.SenderCores == 0 && slices.Contains(t.system.BothCores, t.Kind) {
+	if r.SenderCores == 2 || r.SenderCores == 0 && t.system.BothCores != nil && t.system.BothCores(job) {
 		senderCPUs = append(senderCPUs, second)
 	}
 

@@ -11,22 +11,30 @@ import (
 
 const aeronTerm = 16 << 20
 
-var (
-	aeron = newAeron("aeron", messageKinds, func(mtu int) int { return (mtu - ipHeaders) &^ 31 })
-	// aeron64k sends the largest datagrams that Aeron can, and lets IP cut them up.
-	aeron64k = newAeron("aeron-64k", throughputOnly, func(int) int { return 65504 })
-)
+var aeron = &System{
+	Name:    "aeron",
+	Kinds:   messageKinds,
+	maxSize: aeronMaxSize,
+	adapter: aeronAdapter(func(mtu int) int { return (mtu - ipHeaders) &^ 31 }),
+}
 
-func newAeron(name string, kinds []workload.Kind, datagram func(mtu int) int) *System {
-	return &System{
-		Name:    name,
-		Kinds:   kinds,
-		maxSize: func(int) int { return aeronTerm / 8 },
-		adapter: &adapter{
-			source:   "aeron.c",
-			flags:    aeronFlags,
-			settings: func(job workload.Job) map[string]any { return aeronSettings(job, datagram(job.Station().MTU)) },
-		},
+// aeron64k sends the largest datagrams that Aeron can, and lets IP cut them up.
+// One lost frame costs a whole datagram.
+var aeron64k = &System{
+	Name:    "aeron-64k",
+	Kinds:   throughputOnly,
+	Fragile: true,
+	maxSize: aeronMaxSize,
+	adapter: aeronAdapter(func(int) int { return 65504 }),
+}
+
+func aeronMaxSize(int) int { return aeronTerm / 8 }
+
+func aeronAdapter(datagram func(mtu int) int) *adapter {
+	return &adapter{
+		source:   "aeron.c",
+		flags:    aeronFlags,
+		settings: func(job workload.Job) map[string]any { return aeronSettings(job, datagram(job.Station().MTU)) },
 	}
 }
 
@@ -43,12 +51,23 @@ func aeronFlags() ([]string, error) {
 }
 
 func aeronSettings(job workload.Job, datagram int) map[string]any {
-	window := 2 << 20
-	if job.LinkRate > 0 {
-		// Aeron's window is fixed, so together the senders' must fit a port's queue.
-		window = max(192<<10/job.Senders, 2*datagram)
+	// Aeron does not back off, so what it has in flight must fit the queue of a
+	// slow port. Its socket feels its own uplink; only the window limits an incast.
+	const inFlight = 192 << 10
+	window, sendBuffer := 2<<20, socketBuffer
+	switch {
+	case job.LinkRate > 0 && job.Senders > 1:
+		window = max(inFlight/job.Senders, 2*datagram)
+	case job.LinkRate > 0:
+		sendBuffer = inFlight / 2 // the kernel doubles it
+	}
+	receiverNap := nap
+	if job.Drops() {
+		receiverNap = 0 // it would delay each repair
 	}
 	settings := map[string]any{
+		"NAP": receiverNap.Nanoseconds(),
+
 		"AERON_DIR":                            filepath.Join(job.Directory, "aeron"),
 		"AERON_THREADING_MODE":                 "INVOKER",
 		"AERON_TERM_BUFFER_LENGTH":             aeronTerm,
@@ -56,7 +75,7 @@ func aeronSettings(job workload.Job, datagram int) map[string]any {
 		"AERON_CLIENT_PRE_TOUCH_MAPPED_MEMORY": true,
 		"AERON_MTU_LENGTH":                     datagram,
 		"AERON_SOCKET_SO_RCVBUF":               socketBuffer,
-		"AERON_SOCKET_SO_SNDBUF":               socketBuffer,
+		"AERON_SOCKET_SO_SNDBUF":               sendBuffer,
 		"AERON_RCV_INITIAL_WINDOW_LENGTH":      window,
 
 		"AERON_RECEIVER_IO_VECTOR_CAPACITY":               16,

@@ -27,11 +27,16 @@ func normFlags() ([]string, error) {
 
 func normSettings(job workload.Job) map[string]any {
 	const normHeaders = 48
-	// A fixed rate does better than NORM's congestion control: beyond reach on
-	// an open fabric, and a fair share just under a bottleneck.
-	rate := uint64(100e9)
-	if job.LinkRate > 0 {
-		rate = job.LinkRate * 96 / 100 / uint64(job.Senders)
+	// A fixed rate does better than NORM's congestion control. So does a window
+	// that fits the receivers' sockets, since it overruns them otherwise.
+	rate, window := uint64(100e9), 2<<20
+	switch {
+	case job.LinkRate > 0:
+		rate, window = job.LinkRate*96/100/uint64(job.Senders), 1<<20
+	case job.Loss > 0:
+		rate, window = 2500e6, 4<<20 // unpaced, it is slow to hear of losses
+	case job.Multicast():
+		window = 1 << 20
 	}
 	return map[string]any{
 		"NORM_ADDRESS":   destination(job),
@@ -40,7 +45,7 @@ func normSettings(job workload.Job) map[string]any {
 		"NORM_RECEIVERS": len(job.Receivers()),
 		"NORM_SEGMENT":   job.Station().MTU - ipHeaders - normHeaders,
 		"NORM_RATE":      rate,
-		"NORM_WINDOW":    8 << 20,
+		"NORM_WINDOW":    window,
 		"NORM_SOCKET":    socketBuffer,
 	}
 }

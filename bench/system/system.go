@@ -27,12 +27,13 @@ var (
 type System struct {
 	Name  string
 	Kinds []workload.Kind // the workloads that it runs
-	// BothCores lists the workloads whose sender does better with the
-	// receivers' core as well as its own.
-	BothCores []workload.Kind
+	// BothCores reports whether a job's sender does better with the receivers'
+	// core as well as its own. Nil means never. Measure it with --sender-cores.
+	BothCores func(workload.Job) bool
 
 	Unreliable bool // it repairs no loss
-	Offload    bool // it is measured with segmentation offload left on
+	Fragile    bool // it all but stops on a fabric that loses frames at random
+	Offload    bool // it leaves segmentation offload on, and so sends packets that no wire could
 
 	// maxSize returns the largest message at an MTU. Nil means any.
 	maxSize func(mtu int) int

@@ -11,9 +11,12 @@ import (
 )
 
 var (
-	tcp    = &System{Name: "tcp", Kinds: messageKinds, BothCores: throughputOnly, open: openTCP}
-	tcpTSO = &System{Name: "tcp-tso", Kinds: throughputOnly, BothCores: throughputOnly, Offload: true, open: openTCP}
+	tcp    = &System{Name: "tcp", Kinds: messageKinds, BothCores: tcpUsesBothCores, open: openTCP}
+	tcpTSO = &System{Name: "tcp-tso", Kinds: throughputOnly, BothCores: tcpUsesBothCores, Offload: true, open: openTCP}
 )
+
+// Writing on two cores is faster, except on a fabric that drops.
+func tcpUsesBothCores(job workload.Job) bool { return job.Kind == workload.Throughput && !job.Drops() }
 
 // A tcpEndpoint has one connection for each station on the other side, and
 // writes the same batches to all of them.

@@ -63,6 +63,9 @@ type Job struct {
 // Station returns the worker's own station.
 func (j Job) Station() Station { return j.Stations[j.Self] }
 
+// Drops reports whether the fabric loses frames by design.
+func (j Job) Drops() bool { return j.Loss > 0 || j.LinkRate > 0 }
+
 // Sends reports whether the worker is one of the senders.
 func (j Job) Sends() bool { return j.Self < j.Senders }
 

@@ -1,22 +1,21 @@
 // Aeron with its driver embedded, and turned by the application's own thread.
-// A sender of bulk traffic that has a second core gives the driver a thread.
+// A thread for the driver, on the receivers' core, is no faster.
 
 #include "workload.h"
 
-#include <pthread.h>
 #include <sched.h>
 
 #include <aeronc.h>
 #include <aeronmd.h>
 
-enum { STREAM = 1, FRAGMENTS_PER_POLL = 1024 };
+enum { STREAM = 1, FRAGMENTS_PER_POLL = 1024, MESSAGE_HEADER = 32, BYTES_PER_TURN = 64 << 10 };
 
 static aeron_driver_t *driver;
 static aeron_t *client;
 static aeron_exclusive_publication_t *publication;
 static aeron_subscription_t *subscription;
 static aeron_fragment_assembler_t *assembler;
-static bool driver_has_thread;
+static long nap; // of an idle receiver of bulk traffic; 0 to yield instead
 
 static int64_t must(int64_t result, const char *what)
 {
@@ -25,15 +24,7 @@ static int64_t must(int64_t result, const char *what)
 	return result;
 }
 
-static int turn_driver(void) { return driver_has_thread ? 0 : must(aeron_driver_main_do_work(driver), "driver"); }
-
-static void *run_driver(void *unused)
-{
-	for (;;)
-		if (must(aeron_driver_main_do_work(driver), "driver") == 0)
-			sched_yield();
-	return unused;
-}
+static int turn_driver(void) { return must(aeron_driver_main_do_work(driver), "driver"); }
 
 static void endpoint_tend(void)
 {
@@ -57,6 +48,8 @@ static void idle(int work)
 	if (job.sleeps && turns > SPINS + YIELDS) {
 		sleep_for(park);
 		park = park * 2 < MAX_PARK ? park * 2 : MAX_PARK;
+	} else if (job.throughput && !job.sends && nap > 0) {
+		sleep_for(nap);
 	} else if (job.throughput || (job.sleeps && turns > SPINS)) {
 		sched_yield();
 	}
@@ -107,6 +100,7 @@ static bool connected(void)
 
 static void endpoint_open(void)
 {
+	nap = number("NAP");
 	start_driver_and_client();
 	if (getenv("SUBSCRIPTION"))
 		subscribe(getenv("SUBSCRIPTION"));
@@ -116,11 +110,6 @@ static void endpoint_open(void)
 		endpoint_tend();
 		sleep_for(100000);
 	}
-
-	cpu_set_t cpus;
-	pthread_t thread;
-	if (job.sends && job.throughput && sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) > 1)
-		driver_has_thread = pthread_create(&thread, NULL, run_driver, NULL) == 0;
 }
 
 static void endpoint_send(const uint8_t *message, size_t size)
@@ -134,9 +123,9 @@ static void endpoint_send(const uint8_t *message, size_t size)
 		idle(turn_driver());
 	}
 
-	// Turn the driver for about as much as one of its sends takes, while that is in cache.
+	// Each turn of the driver should find enough for a full vector of datagrams.
 	static size_t unsent;
-	if ((unsent += size + 32) >= 16384) {
+	if ((unsent += MESSAGE_HEADER + size) >= BYTES_PER_TURN) {
 		unsent = 0;
 		turn_driver();
 	}
