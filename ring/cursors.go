@@ -12,7 +12,7 @@ import "sync/atomic"
 type Cursors struct {
 	taken    atomic.Uint64 // the generation, then the position
 	consumed atomic.Uint32
-	returned atomic.Uint64 // returnedBit and a position
+	returned atomic.Uint64 // flags and a position
 	_        [40]byte
 
 	// The engine writes the rest.
@@ -25,7 +25,10 @@ type Cursors struct {
 	_     [52]byte
 }
 
-const returnedBit = 1 << 32
+const (
+	returnedBit = 1 << (32 + iota)
+	lateBit
+)
 
 func pack(generation, position uint32) uint64 { return uint64(generation)<<32 | uint64(position) }
 
@@ -40,9 +43,16 @@ func (c *Cursors) Move(generation, from, to uint32) bool {
 // Consume marks every item before position as consumed.
 func (c *Cursors) Consume(position uint32) { c.consumed.Store(position) }
 
-// Return says that the item at position was seen, but is not to count as
-// consumed if it has been revoked. It must come before Consume passes the item.
-func (c *Cursors) Return(position uint32) { c.returned.Store(returnedBit | uint64(position)) }
+// Return says that the item at position was seen and put back. It is late if
+// a revocation counted it as taken: it will be skipped, and Consume passing it
+// is not to count.
+func (c *Cursors) Return(position uint32, late bool) {
+	word := returnedBit | uint64(position)
+	if late {
+		word |= lateBit
+	}
+	c.returned.Store(word)
+}
 
 // Revoke begins a new generation, and returns the position taken until then.
 func (c *Cursors) Revoke() uint32 { return uint32(c.taken.Add(1 << 32)) }
@@ -50,10 +60,11 @@ func (c *Cursors) Revoke() uint32 { return uint32(c.taken.Add(1 << 32)) }
 // Consumed returns the position before which every item is consumed.
 func (c *Cursors) Consumed() uint32 { return c.consumed.Load() }
 
-// Returned returns the position last given to Return, once.
-func (c *Cursors) Returned() (position uint32, ok bool) {
+// Returned returns what was last given to Return, once.
+func (c *Cursors) Returned() (position uint32, late, ok bool) {
 	if c.returned.Load() == 0 {
-		return 0, false
+		return 0, false, false
 	}
-	return uint32(c.returned.Swap(0)), true
+	word := c.returned.Swap(0)
+	return uint32(word), word&lateBit != 0, true
 }

@@ -14,11 +14,9 @@ type Hello struct {
 	// Challenge, unless zero, asks the receiver to repeat it as an Answer.
 	Challenge uint64
 	Answer    uint64
-	// Answered is the address of the processor whose challenge is answered.
-	Answered Addr
-	MTU      uint16
-	MACs     []MAC // one for each plane
-	Status   Status
+	MTU       uint16
+	MACs      []MAC // one for each plane
+	Status    Status
 }
 
 func (h *Hello) fields(c *codec) {
@@ -26,7 +24,6 @@ func (h *Hello) fields(c *codec) {
 	c.flag(&h.Claiming)
 	number(c, &h.Challenge)
 	number(c, &h.Answer)
-	number(c, &h.Answered)
 	number(c, &h.MTU)
 	list(c, &h.MACs, func(m *MAC, c *codec) { c.array(m[:]) })
 	h.Status.fields(c)

@@ -72,10 +72,7 @@ type Handover struct {
 	ID    uint64
 	Ready bool
 	// Status is the sender's, as in a Signal.
-	Status Status
-	// Vouch is, in a ready, the counter of the sender's oldest term with a
-	// stream that it is still finishing, or zero.
-	Vouch       uint32
+	Status      Status
 	Page, Pages uint16
 	Marks       []Mark
 }
@@ -90,7 +87,6 @@ func (h *Handover) fields(c *codec) {
 	number(c, &h.ID)
 	c.flag(&h.Ready)
 	h.Status.fields(c)
-	number(c, &h.Vouch)
 	number(c, &h.Page)
 	number(c, &h.Pages)
 	list(c, &h.Marks, (*Mark).fields)

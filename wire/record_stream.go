@@ -32,9 +32,10 @@ type Join struct {
 	Name   string
 	Target Addr   // the processor or the role that the stream is for
 	Group  uint16 // the group's id, or zero for a connection
-	// Authority is the sender's, and TargetTerm the highest term that it has
-	// accepted for the member's node.
+	// Authority is the stream's and Status its sender's. TargetTerm is the
+	// highest term that the sender has accepted for the member's node.
 	Authority
+	Status     Status
 	TargetTerm Term
 
 	// Frame is the first frame to receive, FrameFirst the id of the first
@@ -65,6 +66,7 @@ func (j *Join) fields(c *codec) {
 	number(c, &j.Target)
 	number(c, &j.Group)
 	j.Authority.fields(c)
+	j.Status.fields(c)
 	number(c, &j.TargetTerm)
 	number(c, &j.Frame)
 	number(c, &j.FrameFirst)
@@ -123,6 +125,7 @@ type Ack struct {
 	// Abandoned are messages that Consumed passed although one of the card's
 	// several subscribers closed or stalled without them.
 	Abandoned Span
+	Slowest   uint32  // the id of the process that is furthest behind
 	Ranges    []Range // frames beyond Received that have arrived too
 }
 
@@ -136,6 +139,7 @@ func (a *Ack) fields(c *codec) {
 	number(c, &a.Limit)
 	number(c, &a.Consumed)
 	a.Abandoned.fields(c)
+	number(c, &a.Slowest)
 	list(c, &a.Ranges, (*Range).fields)
 }
 
@@ -191,6 +195,8 @@ const (
 	ReasonBlackHole
 	ReasonRemoved
 	ReasonClosed
+	ReasonAbandoned
+	ReasonExpired
 )
 
 func (r Reason) String() string {
@@ -207,10 +213,12 @@ func (r Reason) String() string {
 		ReasonStalled:    "consumed nothing for the stall time",
 		ReasonLagging:    "lagged too far",
 		ReasonSilent:     "unreachable",
-		ReasonRestarted:  "restarted",
+		ReasonRestarted:  "shut down or restarted",
 		ReasonBlackHole:  "control frames get through but data frames do not: check the path's MTU",
 		ReasonRemoved:    "removed from the group",
 		ReasonClosed:     "the sender closed the stream",
+		ReasonAbandoned:  "one of its subscribers stalled or closed",
+		ReasonExpired:    "the sender's hold time ran out",
 	}, r)
 }
 

@@ -59,10 +59,10 @@ type Status struct {
 	Role    Role
 	// Term is the highest that the processor knows of for its node.
 	Term Term
-	// Vouched is, from an active, the counter of its mate's oldest term whose
-	// streams may still be accepted, having been handed over in good order.
-	// Zero vouches for none.
-	Vouched uint32
+	// Tails is, from a standby, the counter of the oldest term whose streams
+	// it is still finishing after a planned switchover, or zero. An active
+	// repeats its mate's value to vouch for those streams.
+	Tails uint32
 	// Claim ranks two mates of which neither is active: the higher takes over.
 	Claim uint64
 	// Switching is set during a planned switchover.
@@ -73,7 +73,7 @@ func (s *Status) fields(c *codec) {
 	number(c, &s.Version)
 	number(c, &s.Role)
 	number(c, &s.Term)
-	number(c, &s.Vouched)
+	number(c, &s.Tails)
 	number(c, &s.Claim)
 	c.flag(&s.Switching)
 }

@@ -1,0 +1,219 @@
+package fastpath
+
+import (
+	"slices"
+	"time"
+
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// This file is the receiver's half of session negotiation.
+
+func (p *Path) joinOffered(from *control.Peer, j *wire.Join) {
+	key := streamKey{from.Incarnation.Tag(), j.Lane}
+	in := p.byKey[key]
+	if in != nil && j.Epoch <= in.epoch { // the answer was lost
+		in.owed = true
+		in.touch()
+		return
+	}
+	if in != nil {
+		in.leave(wire.ReasonRemoved)
+		in.owed = false
+	}
+	reason := p.objection(from, j, in)
+	if reason == wire.ReasonNone && j.Group != 0 && p.Wire.JoinGroup(wire.GroupMAC(from.Addr, j.Group)) != nil {
+		reason = wire.ReasonFull
+	}
+	if reason != wire.ReasonNone {
+		if reason == wire.ReasonWrongRole || reason == wire.ReasonFenced {
+			p.Slow.Misled(from)
+		}
+		p.Wire.Send(from, &wire.Leave{Session: j.Session, Reason: reason, Refused: true})
+		return
+	}
+	if in == nil {
+		in = &inbound{path: p, peer: from, key: key, name: j.Name, target: j.Target, group: j.Group, consumed: 1}
+		in.account = &account{budget: &p.receiving}
+		in.timer.fire = in.touch
+		p.streams, p.byKey[key] = append(p.streams, in), in
+	}
+	in.join(j)
+}
+
+// objection returns why an offer must be refused, if it must.
+func (p *Path) objection(from *control.Peer, j *wire.Join, in *inbound) wire.Reason {
+	receivers := p.receivers[receiverKey{j.Name, j.Group != 0}]
+	switch {
+	case j.AckVersion < 1:
+		return wire.ReasonVersion
+	case j.FrameFirst == 0 || j.FrameFirst > j.Start || j.Lost > j.Start || j.Group > wire.MaxGroupID || (j.Group == 0) == (j.Target == 0),
+		in != nil && (in.name != j.Name || in.target != j.Target || in.group != j.Group):
+		return wire.ReasonMalformed
+	case from.Fenced(j.Authority):
+		return wire.ReasonFenced
+	case j.Group == 0 && (!p.serves(j.Target) || j.Target == p.Addr.Node() && j.TargetTerm > p.Self.Status.Term):
+		return wire.ReasonWrongRole
+	case len(receivers) == 0:
+		return wire.ReasonNoReceiver
+	case in == nil:
+		if len(p.streams) >= control.MaxStreams && !p.evict() {
+			return wire.ReasonFull
+		}
+	case j.Group == 0:
+		if len(in.taps) > 0 && in.taps[0].revoked && in.taps[0].pending > 0 {
+			return wire.ReasonBusy
+		}
+	case len(in.taps) == len(receivers) && !slices.ContainsFunc(in.taps, (*tap).caughtUp):
+		return wire.ReasonStalled
+	}
+	return wire.ReasonNone
+}
+
+// evict forgets one stream of a peer that is down, if there is any.
+func (p *Path) evict() bool {
+	i := slices.IndexFunc(p.streams, func(in *inbound) bool { return !in.peer.Up })
+	if i >= 0 {
+		p.streams[i].forget()
+	}
+	return i >= 0
+}
+
+// join begins a session.
+func (in *inbound) join(j *wire.Join) {
+	if in.group == 0 {
+		in.resume(j)
+	}
+	in.epoch, in.active, in.conditions, in.start = j.Epoch, true, j.Ack, j.Start
+	in.stall = time.Duration(j.StallMillis) * time.Millisecond
+	in.base, in.received, in.known = j.Frame, j.Frame, j.Frame
+	in.abandoned = wire.Span{}
+	in.reset(j.FrameFirst)
+	in.restartFeedback()
+	for _, r := range in.path.receivers[receiverKey{in.name, in.group != 0}] {
+		t := in.tapFor(r)
+		if in.group == 0 {
+			t.resumeAt(in.consumed)
+		}
+		t.attached = in.group == 0 || t.caughtUp()
+	}
+}
+
+// resume works out where a connection goes on, and what may be a repeat.
+func (in *inbound) resume(j *wire.Join) {
+	mark := in.mark()
+	if inherited, ok := in.path.inherited[in.key]; ok {
+		delete(in.path.inherited, in.key)
+		mark = wire.Mark{
+			Epoch:    max(mark.Epoch, inherited.Epoch),
+			Consumed: max(mark.Consumed, inherited.Consumed),
+			Seen:     max(mark.Seen, inherited.Seen),
+		}
+	}
+	if mark.Epoch < j.Prior { // someone else has had the stream since
+		mark.Seen = max(mark.Seen, j.Sent)
+	}
+	due := j.Start
+	if j.Lost != 0 {
+		due = j.Lost // which leaves a gap to report
+	}
+	in.consumed, in.seen = max(mark.Consumed, due), mark.Seen
+}
+
+// mark returns exactly how far a connection's application has come.
+func (in *inbound) mark() wire.Mark {
+	if in.group == 0 && len(in.taps) > 0 {
+		in.consumed = max(in.consumed, in.taps[0].consumed)
+	}
+	return wire.Mark{Sender: in.key.sender, Lane: in.key.lane, Epoch: in.epoch, Consumed: in.consumed, Seen: in.seen}
+}
+
+// leave ends the session, if there is one. Applications keep what they have.
+func (in *inbound) leave(reason wire.Reason) {
+	if !in.active {
+		return
+	}
+	if in.group != 0 {
+		in.consumed = in.consumedByAll()
+		in.path.Wire.LeaveGroup(wire.GroupMAC(in.peer.Addr, in.group))
+	}
+	for in.window.Len() > 0 {
+		in.popSlot()
+	}
+	in.received = in.base
+	in.reset(in.whole())
+	in.active, in.reason, in.owed = false, reason, true
+	for _, t := range in.taps {
+		t.blame(reason)
+	}
+	in.touch()
+}
+
+// forget drops all knowledge of the stream.
+func (in *inbound) forget() {
+	in.leave(wire.ReasonClosed)
+	p := in.path
+	in.forgotten = true
+	p.timers.set(&in.timer, control.Never)
+	for _, t := range in.taps {
+		t.receiver.taps = remove(t.receiver.taps, t)
+	}
+	p.streams, p.latest = remove(p.streams, in), nil
+	delete(p.byKey, in.key)
+}
+
+func (p *Path) ended(from *control.Peer, e *wire.End) {
+	key := streamKey{from.Incarnation.Tag(), e.Lane}
+	p.Wire.Send(from, &wire.Leave{Session: e.Session, Reason: wire.ReasonUnknown})
+	if e.Reason == wire.ReasonClosed {
+		delete(p.inherited, key)
+	}
+	in := p.byKey[key]
+	if in == nil || e.Reason != wire.ReasonClosed && e.Epoch < in.epoch {
+		return
+	}
+	if in.active && e.Epoch == in.epoch {
+		in.reportLoss(e)
+	}
+	in.leave(e.Reason)
+	in.owed = false
+	if e.Reason == wire.ReasonClosed {
+		in.forget()
+	}
+}
+
+// reportLoss tells applications at once what a session's end has cost them,
+// since no later message may come.
+func (in *inbound) reportLoss(e *wire.End) {
+	for _, t := range in.taps {
+		t.blame(e.Reason)
+		if e.Next > in.start {
+			t.missedUpTo(e.Next)
+		}
+	}
+	if e.Reason != wire.ReasonClosed && e.Reason != wire.ReasonRemoved {
+		in.event(e.Reason.String())
+	}
+}
+
+func (in *inbound) event(reason string) {
+	in.path.Host.Event(inspect.Event{
+		Kind: inspect.MemberDropped, Addr: in.path.Addr, Stream: in.name,
+		Reason: "from the stream of " + in.peer.Addr.String() + ": " + reason,
+	})
+}
+
+// peerChanged follows the sender's link.
+func (in *inbound) peerChanged() {
+	switch {
+	case in.peer.Gone:
+		in.forget()
+	case !in.peer.Linked:
+		in.leave(wire.ReasonSilent)
+	case !in.active: // the sender may have closed it meanwhile
+		in.owed = true
+		in.touch()
+	}
+}

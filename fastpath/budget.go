@@ -1,0 +1,103 @@
+package fastpath
+
+import (
+	"math/bits"
+	"slices"
+	"sync"
+)
+
+const (
+	// maxWindow is the most frames that one stream holds at either end.
+	maxWindow = 1024
+	// maxRun is the most bytes of small messages that are cut up together. Each
+	// stream is guaranteed that much message memory, as it is one frame.
+	maxRun = 48 << 10
+	// byteWindow is the message memory past which a stream may take only a
+	// message as large as all it holds, which lets large ones overlap.
+	byteWindow = 2 << 20
+)
+
+// A budget is what is left for the streams of one direction. Guarantees may
+// overdraw it, by at most one frame and one run for each stream.
+type budget struct {
+	frames, bytes int
+	// waiting holds the streams that were refused a large message while they
+	// held nothing. They are served in order, or small takers could starve them.
+	waiting []*account
+}
+
+// window returns how many frames a stream that holds some may hold in all: half
+// of what no other stream has, so that however many stall, some is left.
+func (b *budget) window(held int) int { return min(max((b.frames+held)/2, 1), maxWindow) }
+
+// An account is one stream's part of a budget's message memory.
+type account struct {
+	budget *budget
+	bytes  int
+}
+
+// reserve returns a buffer for the whole of a message or a run, or nil if the
+// stream must wait. Until it succeeds or calls stopWaiting, it must keep asking.
+func (a *account) reserve(size int) *buffer {
+	b := a.budget
+	switch {
+	case a.bytes > 0:
+		if a.bytes > max(byteWindow, size) || a.bytes+2*size > b.bytes || len(b.waiting) > 0 {
+			return nil
+		}
+	case size > maxRun && (size > b.bytes || len(b.waiting) > 0 && b.waiting[0] != a):
+		if !slices.Contains(b.waiting, a) {
+			b.waiting = append(b.waiting, a)
+		}
+		return nil
+	}
+	a.stopWaiting()
+	a.bytes += size
+	b.bytes -= size
+	return newBuffer(a, size)
+}
+
+func (a *account) stopWaiting() { a.budget.waiting = remove(a.budget.waiting, a) }
+
+// A buffer is reference-counted memory for messages that span frames.
+type buffer struct {
+	bytes      []byte
+	account    *account
+	references int
+}
+
+// buffers are kept by size class, and the collector takes those left unused.
+var buffers [26]sync.Pool
+
+// classSlack keeps a power of two plus a prefix within that power's class.
+const classSlack = 64
+
+func sizeClass(size int) int { return bits.Len(uint(max(size-classSlack, 2) - 1)) }
+
+func newBuffer(a *account, size int) *buffer {
+	class := sizeClass(size)
+	b, ok := buffers[class].Get().(*buffer)
+	if !ok {
+		b = &buffer{bytes: make([]byte, 1<<class+classSlack)}
+	}
+	b.bytes, b.account, b.references = b.bytes[:size], a, 1
+	return b
+}
+
+func (b *buffer) hold() *buffer {
+	b.references++
+	return b
+}
+
+// release drops a reference to b, which may be nil.
+func (b *buffer) release() {
+	if b == nil {
+		return
+	}
+	if b.references--; b.references == 0 {
+		b.account.bytes -= len(b.bytes)
+		b.account.budget.bytes += len(b.bytes)
+		b.account = nil
+		buffers[sizeClass(len(b.bytes))].Put(b)
+	}
+}

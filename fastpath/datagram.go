@@ -1,0 +1,103 @@
+package fastpath
+
+import (
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/ring"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// sendDatagrams sends up to quantum frames, and keeps none. While the target is
+// undiscovered or switching over, they wait for at most the link tolerance.
+func (s *Sender) sendDatagrams(quantum int) outcome {
+	p, target := s.path, s.spec.Target
+	peer := p.Peers[s.route.Resolve(target)]
+	if peer == nil || peer.Gone || s.route.Parked && !target.IsProcessor() {
+		s.awaitRoute()
+		return cutFull
+	}
+	s.conn.orphanedAt = 0
+	for made := range quantum {
+		var next piece
+		result := s.cut(&next, min(peer.MTU, p.Self.MTU)-wire.DatagramOverhead(s.spec.Name), made > 0)
+		if result > cutLast {
+			return result
+		}
+		if next.lead > 0 || next.split { // too large for the peer's MTU
+			p.Counters[control.DroppedUnsendable]++
+		} else {
+			p.datagram = wire.Datagram{To: peer.Incarnation.Tag(), Authority: s.authority, Target: target, First: next.first, Service: s.spec.Name}
+			p.Wire.Datagram(peer, &p.datagram, next.payload)
+			p.probeOtherSide(peer, target)
+		}
+		next.spill.release()
+		if result == cutLast {
+			return result
+		}
+	}
+	s.wake()
+	return cutFull
+}
+
+func (s *Sender) awaitRoute() {
+	p, since := s.path, &s.conn.orphanedAt
+	if s.framer.queue.Refresh(); s.framer.drained() {
+		return
+	}
+	if *since == 0 {
+		*since = p.Now
+	}
+	if p.Now < *since+p.LinkTolerance {
+		s.dueBy(*since + p.LinkTolerance)
+		return
+	}
+	before := s.framer.nextID
+	s.framer.discard()
+	p.Counters[control.DroppedDatagram] += s.framer.nextID - before
+	if !s.framer.drained() {
+		s.dueBy(p.Now + memoryRetry)
+	}
+}
+
+// probeOtherSide now and then asks the processor that datagrams do not go to
+// whether they should. The one that they go to may be dead.
+func (p *Path) probeOtherSide(peer *control.Peer, target wire.Addr) {
+	if target.IsProcessor() {
+		return
+	}
+	p.datagramFrames[target]++
+	if other := p.Peers[peer.Addr.Mate()]; other != nil && p.datagramFrames[target]%p.RoleProbeEvery == 0 {
+		if target == target.Node() {
+			p.Slow.ProbeRole(other, wire.Standby)
+		} else {
+			p.Slow.ProbeRole(other, wire.Active)
+		}
+	}
+}
+
+// Datagrams takes an authentic frame of datagrams.
+func (p *Path) Datagrams(from *control.Peer, d *wire.Datagram, frame ring.Frame, payload []byte) {
+	size, count := wire.WholeMessages(payload)
+	listeners := p.receivers[receiverKey{name: d.Service}]
+	switch {
+	case size != len(payload) || count == 0:
+		p.Counters[control.DroppedMalformed]++
+	case from.Fenced(d.Authority):
+		p.Counters[control.DroppedFenced]++
+		p.Slow.Misled(from)
+	case !p.serves(d.Target):
+		p.Counters[control.DroppedDatagram] += uint64(count)
+		p.Slow.Misled(from)
+	case len(listeners) == 0 || !listeners[0].hasRoomForDatagrams():
+		p.Counters[control.DroppedDatagram] += uint64(count)
+	default:
+		listeners[0].datagrams.push(&control.Delivery{Data: payload, Envelope: control.Envelope{
+			Sender: from.Incarnation.Tag(), From: from.Addr, Authority: d.Authority, Target: d.Target,
+			First: d.First, End: d.First + uint64(count), Count: uint32(count), Datagram: true,
+		}}, storage{frame: frame})
+	}
+}
+
+func (r *Receiver) hasRoomForDatagrams() bool {
+	budget := &r.path.receiving
+	return budget.frames > 0 && r.datagrams.frames < budget.window(r.datagrams.frames)
+}

@@ -1,0 +1,212 @@
+package fastpath
+
+import (
+	"time"
+
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/wire"
+)
+
+const (
+	// ackGather lets the ACK for a lone message say that it is consumed, too.
+	ackGather = 250 * time.Microsecond
+	// A NAK is repeated after twice the time that repairs have been taking.
+	initialRepairTime = 500 * time.Microsecond
+	minNakRetry       = 300 * time.Microsecond
+	maxNakRetry       = 20 * time.Millisecond
+)
+
+// feedback is what a stream's receiver owes its sender. All of it is decided
+// once a turn, however many frames came.
+type feedback struct {
+	timer     timer
+	touched   bool // in path.changed
+	forgotten bool
+
+	owed    bool   // an ACK, or without a session a leave, is due at once
+	unacked uint64 // messages
+	flush   uint64 // the sender waits for the messages below it
+	ackAt   time.Duration
+
+	// What the last ACK said, and when.
+	toldReceived, toldLimit wire.Seq
+	toldConsumed            uint64
+	toldAt                  time.Duration
+
+	repairTime time.Duration
+}
+
+func (in *inbound) restartFeedback() {
+	in.owed, in.flush, in.ackAt = true, 0, 0
+	in.repairTime = initialRepairTime
+	in.touch()
+}
+
+// touch has the stream report at the end of the turn.
+func (in *inbound) touch() {
+	if !in.touched {
+		in.touched = true
+		in.path.changed = append(in.path.changed, in)
+	}
+}
+
+func (in *inbound) noteArrival(s *slot, header wire.Data) {
+	urgent := in.conditions.Priority != 0 && header.Priority >= in.conditions.Priority
+	// A repair lets the sender's window move, and it may be stuck there.
+	in.owed = in.owed || header.AckNow || urgent || s.asks > 0 && in.window.Len() > maxWindow/4
+	if s.asks == 1 {
+		in.repairTime += (in.path.Now - s.askedAt - in.repairTime) / 8
+	}
+}
+
+func (p *Path) polled(from *control.Peer, poll *wire.Poll) {
+	in := p.byKey[streamKey{from.Incarnation.Tag(), poll.Lane}]
+	if in == nil || poll.Epoch > in.epoch {
+		p.Wire.Send(from, &wire.Leave{Session: poll.Session, Reason: wire.ReasonUnknown})
+		return
+	}
+	if in.active && poll.Epoch == in.epoch {
+		in.learn(poll.Next)
+		if in.flush = poll.Flush; in.flush > in.toldConsumed {
+			for _, t := range in.taps {
+				t.receiver.urge()
+			}
+		}
+	}
+	in.owed = true
+	in.touch()
+}
+
+func (in *inbound) report() {
+	p := in.path
+	if in.active {
+		in.drain()
+	}
+	due := control.Never
+	switch {
+	case in.forgotten:
+	case in.active:
+		if in.waiting {
+			due = p.Now + memoryRetry
+		}
+		due = min(due, in.reviewTaps(), in.nakIfDue(), in.ackIfDue())
+	case in.owed && in.peer.Linked:
+		in.owed = false
+		in.sayLeave()
+	}
+	p.timers.set(&in.timer, due)
+	in.touched = false
+}
+
+func (in *inbound) sayLeave() {
+	if in.reason == wire.ReasonWrongRole {
+		in.path.Slow.Misled(in.peer)
+	}
+	in.path.Wire.Send(in.peer, &wire.Leave{Session: in.session(), Reason: in.reason, Consumed: in.mark().Consumed, Abandoned: in.abandoned})
+}
+
+// RepeatLeaves says again how far each finished session got. A node does so a
+// few times as it shuts down, since it will not be there to be asked.
+func (p *Path) RepeatLeaves() {
+	for _, in := range p.streams {
+		if !in.active && in.peer.Linked {
+			in.sayLeave()
+		}
+	}
+}
+
+func (in *inbound) session() wire.Session { return wire.Session{Lane: in.key.lane, Epoch: in.epoch} }
+
+// nakIfDue asks for new gaps at once, and again for those that stay. It returns
+// when it is next due.
+func (in *inbound) nakIfDue() time.Duration {
+	if in.received == in.known {
+		return control.Never
+	}
+	p, due := in.path, control.Never
+	in.learn(in.known)
+	nak := &p.nak
+	nak.Session, nak.Ranges = in.session(), nak.Ranges[:0]
+	retry := max(2*in.repairTime, minNakRetry)
+	limit := in.limit()
+	for seq := in.received; seq.Before(limit) && int(seq-in.base) < in.window.Len(); seq++ {
+		s := in.window.At(int(seq - in.base))
+		if s.payload != nil {
+			continue
+		}
+		if s.asks == 0 || p.Now >= s.askedAt+backoff(retry, s.asks-1, maxNakRetry) {
+			if len(nak.Ranges) == wire.MaxRanges {
+				in.sendNak()
+			}
+			nak.Ranges = extend(nak.Ranges, seq)
+			s.askedAt = p.Now
+			s.asks++
+		}
+		due = min(due, s.askedAt+backoff(retry, s.asks-1, maxNakRetry))
+	}
+	if len(nak.Ranges) > 0 {
+		in.sendNak()
+		in.owed = true // it shares the frame
+	}
+	return due
+}
+
+func (in *inbound) sendNak() {
+	p := in.path
+	p.Wire.Send(in.peer, &p.nak)
+	p.nak.Ranges = p.nak.Ranges[:0]
+	p.Counters[control.NaksSent]++
+}
+
+// extend adds seq, which is beyond them all, to ranges.
+func extend(ranges []wire.Range, seq wire.Seq) []wire.Range {
+	if n := len(ranges); n > 0 && ranges[n-1].First+wire.Seq(ranges[n-1].Count) == seq {
+		ranges[n-1].Count++
+		return ranges
+	}
+	return append(ranges, wire.Range{First: seq, Count: 1})
+}
+
+// ackIfDue acknowledges if a condition is met, and returns when it is next due.
+func (in *inbound) ackIfDue() time.Duration {
+	p, c := in.path, &in.conditions
+	limit, consumed := in.limit(), in.consumedByAll()
+	news := in.received != in.toldReceived || consumed != in.toldConsumed
+	if news && in.ackAt == 0 && c.Micros != 0 {
+		delay := time.Duration(c.Micros) * time.Microsecond
+		in.ackAt = max(in.toldAt+delay, p.Now+min(delay, ackGather))
+	}
+	windowUpdate := int64(limit-in.toldLimit) >= int64(max(p.receiving.window(in.queuedFrames())/4, 1))
+	switch {
+	case in.owed, news && windowUpdate,
+		c.Messages != 0 && in.unacked >= uint64(c.Messages),
+		in.flush > in.toldConsumed && consumed >= in.flush,
+		in.ackAt != 0 && p.Now >= in.ackAt:
+		in.sendAck(limit, consumed)
+	case in.ackAt != 0:
+		return in.ackAt
+	}
+	return control.Never
+}
+
+func (in *inbound) sendAck(limit wire.Seq, consumed uint64) {
+	p := in.path
+	ranges := p.ack.Ranges[:0]
+	for i := int(in.received - in.base); i < in.window.Len(); i++ {
+		if in.window.At(i).payload != nil {
+			// With too many, the last range is the newest: it bounds what is in flight.
+			if ranges = extend(ranges, in.base+wire.Seq(i)); len(ranges) > wire.MaxRanges {
+				ranges = append(ranges[:wire.MaxRanges-1], ranges[wire.MaxRanges])
+			}
+		}
+	}
+	p.ack = wire.Ack{
+		Session: in.session(), Version: wire.AckVersion,
+		Received: in.received, Limit: limit, Consumed: consumed,
+		Abandoned: in.abandoned, Slowest: uint32(in.slowestPID()), Ranges: ranges,
+	}
+	p.Wire.Send(in.peer, &p.ack)
+	p.Counters[control.AcksSent]++
+	in.owed, in.unacked, in.ackAt = false, 0, 0
+	in.toldReceived, in.toldLimit, in.toldConsumed, in.toldAt = in.received, limit, consumed, p.Now
+}

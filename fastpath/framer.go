@@ -1,0 +1,236 @@
+package fastpath
+
+import (
+	"encoding/binary"
+
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/ring"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// A framer cuts an application's queue into payloads.
+//
+// Where whole messages fill a frame well, the payload is simply the queue's
+// bytes. Otherwise a run of messages, or one large one, is first copied to a
+// spill, which is cut up regardless of message boundaries. A spill lasts until
+// its messages are consumed, so its frames can be freed once received. That is
+// how a message larger than the window streams through it.
+type framer struct {
+	queue   ring.Reader
+	account *account
+	scratch []byte
+	nextID  uint64 // of the next message to begin in a payload
+
+	spill    *buffer
+	cutAt    int // in spill
+	owed     int // bytes at cutAt of a message that has already begun
+	priority wire.Priority
+
+	intake *buffer // a chunked message that has not all arrived
+	taken  int     // bytes of it, without its prefix
+}
+
+// A piece is one frame's payload.
+type piece struct {
+	payload  []byte  // valid until the queue is released, unless in a spill
+	spill    *buffer // a reference, if the payload is in one
+	lead     uint16
+	priority wire.Priority
+	// The messages from first up to end begin here. The last to have bytes here
+	// goes on in the next piece if split is set.
+	first, end uint64
+	split      bool
+}
+
+// whole returns the id below which all messages are complete after this piece.
+func (p *piece) whole() uint64 {
+	if p.split {
+		return p.end - 1
+	}
+	return p.end
+}
+
+// An outcome is what came of asking for a piece.
+type outcome uint8
+
+const (
+	cutFull  outcome = iota // a piece, with more behind it
+	cutLast                 // a piece, which empties the queue
+	cutEmpty                // nothing to cut
+	cutHeld                 // less than a frame, and told to wait for more
+	cutNoMemory
+	cutCorrupt
+)
+
+// drained reports whether every whole message in the queue has been cut.
+func (f *framer) drained() bool { return f.queue.Len() == 0 && f.spill == nil }
+
+// cut makes the next piece, of at most capacity bytes. With hold set it leaves
+// a last, partly filled one uncut. With span unset it splits only a message
+// that no frame could hold.
+func (f *framer) cut(p *piece, capacity int, hold, span bool) outcome {
+	for f.spill == nil {
+		if f.queue.Len() < maxRun && !f.queue.Refresh() {
+			return cutCorrupt
+		}
+		if f.queue.Len() == 0 {
+			return cutEmpty
+		}
+		b := f.queue.Peek(f.scratch[:capacity])
+		if chunk, ok := control.ParseChunk(b); ok {
+			if result := f.takeChunk(chunk); result != cutFull {
+				return result
+			}
+			continue
+		}
+		f.abortIntake()
+
+		size, count := wire.WholeMessages(b)
+		last := size == f.queue.Len()
+		if last && hold {
+			return cutHeld
+		}
+		wasteful := capacity-size > capacity/16 && f.queue.Len() > 2*capacity
+		if count == 0 || span && wasteful {
+			result := f.spillRun(capacity, count, span)
+			if f.spill != nil {
+				break
+			}
+			if count == 0 {
+				return result
+			}
+		}
+		*p = piece{payload: b[:size], first: f.nextID, end: f.nextID + uint64(count)}
+		f.nextID = p.end
+		f.queue.Skip(size)
+		return f.cutOutcome()
+	}
+	f.cutSpill(p, capacity)
+	return f.cutOutcome()
+}
+
+func (f *framer) cutOutcome() outcome {
+	if f.drained() {
+		return cutLast
+	}
+	return cutFull
+}
+
+// spillRun spills more messages than the count that fit in a frame, if it can.
+// It stops at one that leaves its last frame nearly full.
+func (f *framer) spillRun(capacity, fitting int, span bool) outcome {
+	b := f.queue.Peek(f.scratch)
+	size, count := 0, 0
+	for size+wire.PrefixSize <= len(b) {
+		end := size + wire.PrefixSize + int(binary.BigEndian.Uint16(b[size:]))
+		if end > len(b) {
+			break
+		}
+		size = end
+		count++
+		if count > fitting && (!span || capacity-1-(size-1)%capacity < capacity/32) {
+			break
+		}
+	}
+	if count <= fitting {
+		return cutCorrupt // unless there are some that fit
+	}
+	if f.spill = f.account.reserve(size); f.spill == nil {
+		return cutNoMemory
+	}
+	copy(f.spill.bytes, b)
+	f.queue.Skip(size)
+	f.cutAt, f.priority = 0, 0
+	return cutFull
+}
+
+// takeChunk moves a chunk from the queue to the intake, which becomes the
+// spill once it is complete. It returns cutFull if cutting can go on.
+func (f *framer) takeChunk(c control.Chunk) outcome {
+	total, offset, size := int(c.Total), int(c.Offset), int(c.Size)
+	if c == control.AbortChunk {
+		f.abortIntake()
+		f.queue.Skip(control.ChunkHeaderSize)
+		return cutFull
+	}
+	if c.Total > wire.MaxMessage || c.Offset > c.Total || size > total-offset ||
+		control.ChunkHeaderSize+size > f.queue.Len() || c.Priority > wire.MaxPriority {
+		return cutCorrupt
+	}
+	prefix := wire.PrefixSize
+	if total > control.MaxInline {
+		prefix = wire.LongPrefixSize
+	}
+	if offset == 0 {
+		f.abortIntake()
+		if f.intake = f.account.reserve(prefix + total); f.intake == nil {
+			return cutNoMemory
+		}
+		if prefix == wire.PrefixSize {
+			binary.BigEndian.PutUint16(f.intake.bytes, uint16(total))
+		} else {
+			wire.PutLongPrefix(f.intake.bytes, total)
+		}
+	}
+	if f.intake == nil || offset != f.taken || prefix+total != len(f.intake.bytes) {
+		return cutCorrupt
+	}
+	f.queue.Skip(control.ChunkHeaderSize)
+	f.queue.CopyTo(f.intake.bytes[prefix+offset:][:size])
+	f.queue.Skip(size)
+	if f.taken += size; f.taken == total {
+		f.spill, f.cutAt, f.priority = f.intake, 0, c.Priority
+		f.intake, f.taken = nil, 0
+	}
+	return cutFull
+}
+
+func (f *framer) abortIntake() {
+	f.intake.release()
+	f.intake, f.taken = nil, 0
+}
+
+func (f *framer) cutSpill(p *piece, capacity int) {
+	rest := f.spill.bytes[f.cutAt:]
+	b := rest[:min(len(rest), capacity)]
+	lead := min(f.owed, len(b))
+	size, count := wire.WholeMessages(b[lead:])
+	size += lead
+	f.owed -= lead
+	if length, prefix := wire.ParsePrefix(b[size:]); prefix > 0 {
+		f.owed = size + prefix + length - len(b)
+		size = len(b)
+		count++
+	}
+	*p = piece{
+		payload: b[:size], spill: f.spill.hold(), lead: uint16(lead), priority: f.priority,
+		first: f.nextID, end: f.nextID + uint64(count), split: f.owed > 0,
+	}
+	f.nextID = p.end
+	// Only a client that scribbles on its queue leaves a rest that begins nothing.
+	if f.cutAt += size; size == len(rest) || size == 0 {
+		f.spill.release()
+		f.spill, f.owed = nil, 0
+	}
+}
+
+// discard throws away what is queued, counting its messages. It does not wait
+// for memory, so it may stop early at a message that spans frames.
+func (f *framer) discard() {
+	var p piece
+	// A writer that keeps up must not keep this going.
+	for left := len(f.queue.Bytes); f.spill != nil || left > 0; left -= len(p.payload) {
+		if f.cut(&p, control.MaxInline, false, false) > cutLast {
+			break
+		}
+		p.spill.release()
+	}
+}
+
+// close frees what the framer holds.
+func (f *framer) close() {
+	f.abortIntake()
+	f.spill.release()
+	f.spill = nil
+	f.account.stopWaiting()
+}

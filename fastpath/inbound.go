@@ -1,0 +1,160 @@
+package fastpath
+
+import (
+	"time"
+
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/ring"
+	"github.com/midplane-net/midplane/wire"
+)
+
+type streamKey struct {
+	sender wire.Tag
+	lane   wire.Lane
+}
+
+// An inbound is the receiving end of a stream. It outlasts its sessions, so
+// that a message is delivered once however often the sender joins again.
+type inbound struct {
+	path   *Path
+	peer   *control.Peer
+	key    streamKey
+	name   string
+	target wire.Addr // zero for a group
+	group  uint16
+
+	// The latest session.
+	epoch      uint32
+	active     bool
+	reason     wire.Reason // why it is not
+	conditions wire.AckConditions
+	stall      time.Duration
+	start      uint64 // the first message that is due
+
+	// window holds the frames from base on that are not yet unpacked. It has a
+	// slot for each that is known to have been sent and that there is room for.
+	window   ring.Deque[slot]
+	present  int
+	base     wire.Seq
+	received wire.Seq // the first one missing
+	known    wire.Seq // the first one not known to have been sent
+	unpacker
+
+	taps []*tap
+	// Messages below consumed are done with; it is exact only without a session.
+	// Those below seen may have been shown to some application.
+	consumed, seen uint64
+	abandoned      wire.Span
+
+	feedback
+}
+
+// A slot is a frame's place in the window.
+type slot struct {
+	payload []byte // nil until it arrives
+	frame   ring.Frame
+	header  wire.Data
+	askedAt time.Duration
+	asks    int
+}
+
+func (in *inbound) forRole() bool { return in.group == 0 && !in.target.IsProcessor() }
+
+// Data takes a data frame, which it authenticates only if it is wanted.
+func (p *Path) Data(from *control.Peer, seal *wire.Seal, h *wire.Header, frame ring.Frame, body []byte) {
+	in := p.latest
+	if in == nil || in.peer != from || in.key.lane != h.Lane {
+		if in = p.byKey[streamKey{from.Incarnation.Tag(), h.Lane}]; in == nil {
+			p.Counters[control.DroppedUnjoined]++
+			return
+		}
+		p.latest = in
+	}
+	if cause, ok := in.wanted(h.Seq); !ok {
+		p.Counters[cause]++
+		return
+	}
+	payload, err := seal.Open(body, wire.DataHeaderSize)
+	if err != nil {
+		p.Counters[control.DroppedForged]++
+		return
+	}
+	from.Heard++
+	header := wire.ParseData(body)
+	if !from.Announced(header.Authority) {
+		p.Counters[control.DroppedFenced]++
+		return
+	}
+	in.learn(h.Seq + 1)
+	in.place(in.window.At(int(h.Seq-in.base)), slot{payload: payload, frame: frame, header: header})
+}
+
+// wanted reports whether a frame is to be kept, or else why not.
+func (in *inbound) wanted(seq wire.Seq) (control.Counter, bool) {
+	index := seq - in.base
+	switch {
+	case !in.active:
+		in.owed = true
+		in.touch()
+		return control.DroppedUnjoined, false
+	case seq.Before(in.received), index < wire.Seq(in.window.Len()) && in.window.At(int(index)).payload != nil:
+		return control.DroppedDuplicate, false
+	}
+	return control.DroppedOverShare, seq.Before(in.limit())
+}
+
+// limit returns the first frame that there is no room for. It moves as
+// applications consume, and as fragments are copied out.
+func (in *inbound) limit() wire.Seq {
+	queued := in.queuedFrames()
+	return in.base + wire.Seq(max(in.path.receiving.window(queued+in.present)-queued, 0))
+}
+
+// queuedFrames returns how many frames wait for the slowest application.
+func (in *inbound) queuedFrames() (frames int) {
+	for _, t := range in.taps {
+		if t.attached {
+			frames = max(frames, t.frames)
+		}
+	}
+	return frames
+}
+
+// learn notes that every frame before next has been sent.
+func (in *inbound) learn(next wire.Seq) {
+	in.known = later(in.known, next)
+	for end := earlier(in.known, in.limit()); (in.base + wire.Seq(in.window.Len())).Before(end); {
+		in.window.Push()
+	}
+}
+
+// place keeps a frame in its slot, and passes on all that are now in order.
+func (in *inbound) place(s *slot, arrived slot) {
+	p := in.path
+	in.noteArrival(s, arrived.header)
+	*s = arrived
+	p.Pool.Hold(s.frame)
+	p.receiving.frames--
+	in.present++
+	for i := int(in.received - in.base); i < in.window.Len() && in.window.At(i).payload != nil; i++ {
+		in.received++
+	}
+	in.drain()
+	in.touch()
+}
+
+// drain unpacks the frames that are in order, as far as memory allows.
+func (in *inbound) drain() {
+	for in.base != in.received && in.unpack(in.window.At(0)) {
+		in.popSlot()
+	}
+}
+
+func (in *inbound) popSlot() {
+	if s := in.window.Pop(); s.payload != nil {
+		in.path.Pool.Release(s.frame)
+		in.path.receiving.frames++
+		in.present--
+	}
+	in.base++
+}

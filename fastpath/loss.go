@@ -1,0 +1,60 @@
+package fastpath
+
+import "github.com/midplane-net/midplane/wire"
+
+// A loss is the messages that a receiver may never consume. It errs on the
+// safe side: two losses are reported as one that spans both.
+type loss struct {
+	lost   wire.Span
+	reason wire.Reason
+	// While the receiver is absent it misses everything from missingFrom on.
+	missingFrom, stoppedAt uint64
+	forgiven               uint64 // the application has dealt with those below it
+}
+
+func (l *loss) add(span wire.Span, reason wire.Reason) {
+	span.First = max(span.First, l.forgiven)
+	if lost := l.lost.Union(span); lost != l.lost && !span.Empty() {
+		l.lost, l.reason = lost, reason
+	}
+}
+
+func (l *loss) start(from uint64, reason wire.Reason) {
+	if l.missingFrom == 0 {
+		l.missingFrom, l.reason = from, reason
+	}
+}
+
+func (l *loss) stop(end uint64) {
+	l.lost, l.missingFrom, l.stoppedAt = l.span(end), 0, end
+}
+
+// span returns the loss in a stream whose messages so far end before end.
+func (l *loss) span(end uint64) wire.Span {
+	if l.missingFrom == 0 {
+		return l.lost
+	}
+	return l.lost.Union(wire.Span{First: max(l.missingFrom, l.forgiven), End: end})
+}
+
+// abandoned notes messages that one of several subscribers on a card gave up.
+func (m *member) abandoned(span wire.Span) {
+	if span.End <= m.sender.framer.nextID {
+		m.loss.add(span, wire.ReasonAbandoned)
+	}
+}
+
+// Forgive stops reporting the loss of the messages below end by the receiver
+// at addr.
+func (s *Sender) Forgive(addr wire.Addr, end uint64) {
+	m := s.byAddr[addr]
+	if s.group == 0 {
+		m = s.members[0]
+	}
+	if m == nil {
+		return
+	}
+	m.loss.forgiven = max(m.loss.forgiven, min(end, s.framer.nextID))
+	m.loss.lost.First = max(m.loss.lost.First, m.loss.forgiven)
+	s.republish()
+}

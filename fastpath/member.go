@@ -1,0 +1,243 @@
+package fastpath
+
+import (
+	"time"
+
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/wire"
+)
+
+const (
+	// An overdue ACK is asked for after pollBase, and then ever more rarely, but
+	// often enough to repair a tail soon after an outage.
+	pollBase  = time.Millisecond
+	pollLimit = 20 * time.Millisecond
+	// Asking first spares a busy member needless repeats. After blindPolls go
+	// unanswered, the oldest frame that it lacks goes with each.
+	blindPolls = 7
+	// blackHoleRepairs of one frame in vain are not chance.
+	blackHoleRepairs = 64
+)
+
+// A memberState is how far a member's session has come.
+type memberState uint8
+
+const (
+	absent memberState = iota
+	offered
+	joined
+)
+
+// A member is a receiving processor, as its sender sees it.
+type member struct {
+	sender *Sender
+	addr   wire.Addr
+	peer   *control.Peer // nil until discovered
+
+	state memberState
+	// pinned is set while the stream keeps its frames for this member. An offer
+	// to a group's absent member is not, or a dead one would stall the others.
+	pinned  bool
+	offer   wire.Join   // of the latest session
+	reason  wire.Reason // why it is not joined
+	dropped bool        // since it was last joined
+	ending  bool        // end awaits confirmation
+	end     wire.End
+	retryAt time.Duration // of an offer or an end
+	tries   int
+
+	// What its ACKs said. Arrived is the first frame beyond all that it has.
+	received, arrived, limit wire.Seq
+	receivedID, consumed     uint64
+	slowestPID               uint32
+
+	quietSince   time.Duration // the last progress or poll, or zero if nothing is owed
+	polls        int           // since the last progress
+	unanswered   int           // polls since the last ACK
+	flushAsked   uint64
+	waitingSince time.Duration // since it has had messages and consumed none, or zero
+
+	repairs, vainRepairs uint64
+	missed               wire.Seq // its first loss not yet counted
+	losses               int      // in round
+	round                uint32
+
+	membership
+	loss *loss
+}
+
+// memberOf returns the member that a record is from. If the stream is gone and
+// tell is set, it says so.
+func (p *Path) memberOf(from *control.Peer, lane wire.Lane, tell bool) *member {
+	s := p.byLane[lane]
+	if s != nil {
+		if m := s.byAddr[from.Addr]; m != nil && m.peer == from {
+			return m
+		}
+	}
+	if tell {
+		p.Wire.Send(from, &wire.End{Session: wire.Session{Lane: lane}, Reason: wire.ReasonClosed})
+	}
+	return nil
+}
+
+func (m *member) acked(a *wire.Ack) {
+	s := m.sender
+	if m.state == absent {
+		m.disown(a.Session)
+		return
+	}
+	if a.Epoch != m.offer.Epoch {
+		if m.state == offered && !m.pinned && a.Epoch > m.end.Epoch {
+			m.offerPinned()
+		}
+		return
+	}
+	if a.Version < 1 || a.Version > wire.AckVersion || !a.Received.Within(m.received, s.replay.next()) || a.Consumed > s.framer.nextID {
+		return
+	}
+	if m.state == offered && !m.accepted(a) {
+		return
+	}
+
+	now := s.path.Now
+	arrived := a.Received
+	if n := len(a.Ranges); n > 0 {
+		if end := a.Ranges[n-1].First + wire.Seq(a.Ranges[n-1].Count); end.Within(a.Received, s.sent) {
+			arrived = end
+		}
+	}
+	limit := later(m.limit, earlier(a.Limit, a.Received+maxWindow))
+	if a.Received != m.received || a.Consumed > m.consumed || limit != m.limit {
+		m.quietSince, m.polls = 0, 0
+	}
+	if a.Received != m.received {
+		m.vainRepairs = 0
+		if s.replay.holds(a.Received - 1) {
+			m.receivedID = s.replay.at(a.Received - 1).whole()
+		}
+	}
+	if a.Consumed > m.consumed {
+		m.consumed, m.waitingSince = a.Consumed, 0
+	}
+	if m.waitingSince == 0 && m.consumed < m.receivedID {
+		m.waitingSince = now
+	}
+	m.received, m.arrived, m.limit = a.Received, later(m.arrived, arrived), limit
+	m.unanswered, m.slowestPID = 0, a.Slowest
+	m.abandoned(a.Abandoned)
+	s.sent = later(s.sent, m.arrived) // frames from an earlier session may have got there
+	s.wake()
+}
+
+func (m *member) naked(n *wire.Nak) {
+	s := m.sender
+	if m.state == absent {
+		m.disown(n.Session)
+	}
+	if m.state != joined || n.Epoch != m.offer.Epoch {
+		return
+	}
+	for _, r := range n.Ranges {
+		if !r.First.Within(m.received, s.sent) {
+			continue
+		}
+		for i := range min(wire.Seq(r.Count), s.sent-r.First) {
+			m.noteLoss(r.First+i, r.Count)
+			m.repairs++
+			s.askRepair(m, r.First+i)
+		}
+		if r.First == m.received {
+			m.vainRepairs++
+		}
+	}
+	if m.vainRepairs >= blackHoleRepairs {
+		m.drop(wire.ReasonBlackHole)
+	}
+}
+
+// noteLoss decides whether a frame, one of a run, was lost to a full queue.
+func (m *member) noteLoss(seq wire.Seq, run uint16) {
+	if seq.Before(m.missed) {
+		return
+	}
+	s := m.sender
+	m.missed = seq + 1
+	if m.round != s.congestion.round {
+		m.round, m.losses = s.congestion.round, 0
+	}
+	m.losses++
+	seg := s.replay.at(seq)
+	seg.askers++
+	// What all of several members miss was lost before their paths part.
+	if run >= lossRun || s.congestion.heavy(m.losses) || seg.askers > 1 && seg.askers == s.audience().count {
+		s.congestion.overflowed(seq, s.sent)
+	}
+}
+
+// review does what time has made due. With mayOffer unset it begins no session.
+func (m *member) review(mayOffer bool) {
+	if m.state == joined {
+		m.checkStall()
+	}
+	if m.state == joined {
+		m.pollIfOverdue()
+		return
+	}
+	m.repeatEnd()
+	if mayOffer && !m.ending && m.sender.wants(m) {
+		m.offerIfDue()
+	}
+}
+
+func (m *member) checkStall() {
+	s := m.sender
+	if s.group == 0 || m.waitingSince == 0 {
+		return
+	}
+	if at := after(m.waitingSince, s.spec.Stall); s.path.Now < at {
+		s.dueBy(at)
+	} else {
+		m.drop(wire.ReasonStalled)
+	}
+}
+
+// pollIfOverdue is the retransmission timer and the window probe: the answer
+// to a poll names what is missing, and the window.
+func (m *member) pollIfOverdue() {
+	s, now := m.sender, m.sender.path.Now
+	if m.received == s.sent && m.consumed >= s.framer.nextID && (s.sent.Before(m.limit) || s.framer.drained()) {
+		m.quietSince, m.polls = 0, 0
+		return
+	}
+	if m.quietSince == 0 {
+		m.quietSince = now
+	}
+	flushing := s.flush > max(m.flushAsked, m.consumed) && s.flush <= s.framer.nextID && s.framer.spill == nil && s.sent == s.replay.next()
+	if flushing || now >= m.pollAt() {
+		if flushing {
+			m.flushAsked = s.flush
+		} else {
+			m.polls++
+			m.unanswered++
+		}
+		m.quietSince = now
+		if m.unanswered > blindPolls && m.received != s.sent {
+			m.repairs++
+			s.askRepair(m, m.received)
+		}
+		p := s.path
+		p.poll = wire.Poll{Session: m.offer.Session, Next: s.sent, Flush: m.flushAsked}
+		p.Wire.Send(m.peer, &p.poll)
+		p.Counters[control.PollsSent]++
+	}
+	s.dueBy(m.pollAt())
+}
+
+func (m *member) pollAt() time.Duration {
+	at := m.quietSince + backoff(pollBase, m.polls, pollLimit)
+	if m.polls == 0 && m.flushAsked <= m.consumed {
+		at += time.Duration(m.sender.spec.Ack.Micros) * time.Microsecond
+	}
+	return at
+}

@@ -1,0 +1,266 @@
+package fastpath
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/ring"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// An application that is busy with its messages does not turn the engine, so
+// its cursors are looked at this often, the more rarely the slower it is.
+const (
+	watchBase  = time.Millisecond
+	watchLimit = 16 * time.Millisecond
+)
+
+type receiverKey struct {
+	name  string
+	group bool
+}
+
+// A Receiver is an application's queue of deliveries, from any number of streams.
+type Receiver struct {
+	path    *Path
+	spec    control.ReceiverSpec
+	cursors *ring.Cursors
+	sink    control.Sink
+	notify  func()
+
+	taps      []*tap
+	datagrams *tap
+
+	parcels    ring.Deque[parcel]
+	pushed     int    // parcels that the sink has taken
+	end        uint32 // the position after the last parcel
+	generation uint32
+	lease      time.Duration // as last published
+	busy       bool          // in path.busy
+	urgent     bool
+}
+
+// A parcel is a delivery that is not yet consumed.
+type parcel struct {
+	delivery control.Delivery
+	tap      *tap
+	storage
+	position uint32
+	// Its first done items are consumed. Only the first valid ones can be: the
+	// application skips the rest, which were revoked.
+	done, valid uint32
+	revoked     bool
+}
+
+// OpenReceiver starts to receive under a name. It calls notify when there may
+// be something new to take from the sink.
+func (p *Path) OpenReceiver(spec control.ReceiverSpec, cursors *ring.Cursors, sink control.Sink, notify func()) (*Receiver, error) {
+	key := receiverKey{spec.Name, spec.Group}
+	switch others := p.receivers[key]; {
+	case !spec.Group && len(others) > 0:
+		return nil, fmt.Errorf("%w: %q is served by process %d", control.ErrNameInUse, spec.Name, others[0].spec.PID)
+	case len(others) >= maxSubscribers:
+		return nil, fmt.Errorf("%w: a group has at most %d subscribers on one node", control.ErrLimit, maxSubscribers)
+	case len(others) == 0 && len(p.receivers) >= control.MaxStreams:
+		return nil, fmt.Errorf("%w: a node receives under at most %d names", control.ErrLimit, control.MaxStreams)
+	}
+	r := &Receiver{path: p, spec: spec, cursors: cursors, sink: sink, notify: notify}
+	r.datagrams = &tap{receiver: r}
+	p.receivers[key] = append(p.receivers[key], r)
+	for _, in := range p.streams {
+		if in.active && in.group != 0 && spec.Group && in.name == spec.Name {
+			in.tapFor(r)
+		}
+	}
+	for _, peer := range p.Roster {
+		if peer.Linked {
+			p.Wire.Send(peer, &wire.Invite{Name: spec.Name})
+		}
+	}
+	return r, nil
+}
+
+const maxSubscribers = 64
+
+// Close frees every delivery, which the application must be done with.
+func (r *Receiver) Close() {
+	p := r.path
+	r.collect()
+	for _, t := range r.taps {
+		t.stream.untap(t)
+	}
+	r.revoke(true)
+	for r.parcels.Len() > 0 {
+		r.parcels.At(0).cut(0)
+		r.pop()
+	}
+	r.taps, p.busy = nil, remove(p.busy, r)
+	key := receiverKey{r.spec.Name, r.spec.Group}
+	if p.receivers[key] = remove(p.receivers[key], r); len(p.receivers[key]) == 0 {
+		delete(p.receivers, key)
+	}
+}
+
+func (r *Receiver) setBusy() {
+	if !r.busy {
+		r.busy = true
+		r.path.busy = append(r.path.busy, r)
+	}
+}
+
+// urge asks the application to kick the engine once it has caught up.
+func (r *Receiver) urge() {
+	if r.busy && !r.urgent {
+		r.urgent = true
+		r.cursors.State.Store(control.StateUrgent)
+	}
+}
+
+// Collect learns what applications have consumed.
+func (p *Path) Collect() {
+	p.busy = slices.DeleteFunc(p.busy, func(r *Receiver) bool {
+		r.collect()
+		if r.busy = r.parcels.Len() > 0; !r.busy && r.urgent {
+			r.urgent = false
+			r.cursors.State.Store(0)
+		}
+		return !r.busy
+	})
+}
+
+func (r *Receiver) collect() {
+	// A return is written before the cursor passes it, so it is read after.
+	consumed := r.cursors.Consumed()
+	if position, late, ok := r.cursors.Returned(); ok {
+		r.returned(position, late)
+	}
+	for r.pushed > 0 {
+		oldest := r.parcels.At(0)
+		passed := oldest.before(consumed)
+		oldest.consume(min(passed, oldest.valid))
+		if passed < oldest.delivery.Count {
+			return
+		}
+		r.pop()
+		r.pushed--
+	}
+}
+
+func (r *Receiver) returned(position uint32, late bool) {
+	for i := range r.pushed {
+		if c := r.parcels.At(i); position-c.position < c.delivery.Count {
+			c.markSeen(position - c.position + 1)
+			if late && c.revoked {
+				c.cut(position - c.position)
+			}
+			return
+		}
+	}
+}
+
+// revoke takes back the items that the application has not begun: all of them,
+// or those addressed to a role.
+func (r *Receiver) revoke(all bool) {
+	taken := r.cursors.Revoke()
+	r.generation++
+	for i := range r.parcels.Len() {
+		if c := r.parcels.At(i); !c.revoked && (all || c.delivery.ForRole()) {
+			c.revoked, c.tap.revoked = true, true
+			r.path.inHand += int(c.valid - c.done)
+			c.cut(c.before(taken))
+			c.markSeen(c.valid)
+		}
+	}
+	r.collect()
+	r.urge()
+	r.notify() // so that it skips them, which frees their frames
+}
+
+func (r *Receiver) pop() {
+	switch c := r.parcels.Pop(); {
+	case c.delivery.Form == control.Gap:
+	case c.buffer != nil:
+		c.buffer.release()
+	default:
+		r.path.Pool.Release(c.frame)
+		r.path.receiving.frames++
+		c.tap.frames--
+	}
+}
+
+// before returns how many of the parcel's items lie before a position.
+func (c *parcel) before(position uint32) uint32 {
+	return min(uint32(max(int32(position-c.position), 0)), c.delivery.Count)
+}
+
+// consume notes that the first n items are consumed.
+func (c *parcel) consume(n uint32) {
+	if n <= c.done {
+		return
+	}
+	t, p := c.tap, c.tap.receiver.path
+	c.settle(n - c.done)
+	c.done = n
+	t.consumed, t.progressAt, p.watchGap = c.delivery.First+uint64(n), p.Now, 0
+	if n == c.delivery.Count {
+		t.consumed = c.delivery.End
+	}
+	if t.caughtUp() && !t.revoked {
+		t.consumed = t.next
+	}
+	if in := t.stream; in != nil {
+		in.owed = in.owed || !in.active && t.caughtUp()
+		in.touch()
+	}
+}
+
+// cut leaves only the first n items valid, or as many as are consumed.
+func (c *parcel) cut(n uint32) {
+	n = min(max(n, c.done), c.valid)
+	c.settle(c.valid - n)
+	c.valid = n
+}
+
+// settle notes that n more items are no longer to be waited for.
+func (c *parcel) settle(n uint32) {
+	c.tap.pending -= int(n)
+	if c.revoked {
+		c.tap.receiver.path.inHand -= int(n)
+	}
+}
+
+// markSeen notes that the application was shown the first n items.
+func (c *parcel) markSeen(n uint32) {
+	if in := c.tap.stream; in != nil && in.group == 0 && n > 0 && c.delivery.Form != control.Gap {
+		in.seen = max(in.seen, c.delivery.First+uint64(n))
+	}
+}
+
+// publishDeliveries hands new parcels, and the lease, to applications.
+func (p *Path) publishDeliveries() {
+	for _, r := range p.busy {
+		news := false
+		// Renewing the lease at every turn would bounce its cache line for nothing.
+		if !r.spec.Group && (p.Lease < r.lease || p.Lease-r.lease > p.Tick()) {
+			news = r.lease <= p.Now
+			r.lease = p.Lease
+			r.cursors.Lease.Store(int64(p.Lease))
+		}
+		for r.pushed < r.parcels.Len() && r.sink.Push(&r.parcels.At(r.pushed).delivery) {
+			r.pushed++
+			news = true
+		}
+		if news {
+			r.notify()
+		}
+	}
+	switch {
+	case len(p.busy) == 0:
+		p.timers.set(&p.watch, control.Never)
+	case p.watch.place == 0 || p.watchGap == 0 && p.watch.at > p.Now+watchBase:
+		p.watchGap = min(max(2*p.watchGap, watchBase), watchLimit)
+		p.timers.set(&p.watch, p.Now+p.watchGap)
+	}
+}

@@ -1,0 +1,317 @@
+package fastpath
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/ring"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// firstSeq is the lowest number that a stream may start at.
+const firstSeq = 4
+
+// A Sender is the sending end of a stream.
+type Sender struct {
+	path   *Path
+	spec   control.SenderSpec
+	notify func()
+	lane   wire.Lane
+	group  uint16         // its id, or zero
+	route  *control.Route // to the target, unless a group
+
+	// authority goes in each new frame. Once it is active the stream is bound to
+	// the role, since the term with that counter.
+	authority wire.Authority
+	since     uint32
+	order     tailOrder
+
+	account    account
+	framer     framer
+	replay     replay
+	congestion congestion
+	sent       wire.Seq // every frame before it has gone to the present members
+	askedAt    wire.Seq // the last frame that asked for an ACK
+	repairs    ring.Deque[wire.Seq]
+	bursting   bool
+	collectAt  time.Duration // when to stop holding back a part of a frame, or zero
+
+	members []*member
+	byAddr  map[wire.Addr]*member
+	epoch   uint32
+	conn    connection
+	// Messages below settled are consumed or written off. The application waits
+	// for those below flush.
+	settled, flush uint64
+
+	started bool   // by the first kick
+	state   uint32 // as the application sees it
+	err     error  // why it takes no more messages
+	// A closing stream gives up at closeBy, which moves while it makes progress.
+	closeBy time.Duration
+
+	timer  timer
+	due    time.Duration // the earliest that anything asked for in this run
+	queued bool          // in path.runnable
+}
+
+// OpenSender starts a stream that reads queue. It calls notify when the
+// queue's room or words have changed.
+func (p *Path) OpenSender(spec control.SenderSpec, queue ring.Reader, notify func()) (*Sender, error) {
+	if len(p.senders) >= control.MaxStreams {
+		return nil, fmt.Errorf("%w: a node sends at most %d streams", control.ErrLimit, control.MaxStreams)
+	}
+	if p.lastLane == math.MaxUint32 {
+		return nil, fmt.Errorf("%w: every nonce lane is used; restart the node", control.ErrLimit)
+	}
+	p.lastLane++
+	start := wire.Seq(max(p.Rand.Uint64(), firstSeq))
+	s := &Sender{
+		path: p, spec: spec, notify: notify, lane: p.lastLane,
+		authority:  wire.Authority{Term: p.term},
+		account:    account{budget: &p.sending},
+		replay:     replay{pool: p.Pool, budget: &p.sending, base: start, received: start},
+		congestion: newCongestion(start),
+		sent:       start, askedAt: start,
+		byAddr:  map[wire.Addr]*member{},
+		settled: 1,
+		closeBy: control.Never,
+	}
+	s.framer = framer{queue: queue, account: &s.account, scratch: p.scratch, nextID: 1}
+	s.timer.fire = s.wake
+	if spec.Kind == inspect.Group {
+		s.group = p.newGroupID()
+		for _, addr := range spec.Members {
+			s.name(addr, true)
+		}
+	} else {
+		s.connect()
+	}
+	if p.role.HoldsTerm() {
+		s.bind()
+	}
+	p.senders = append(p.senders, s)
+	p.byLane[s.lane] = s
+	s.publish()
+	return s, nil
+}
+
+func (p *Path) newGroupID() uint16 {
+	for {
+		p.lastGroup = p.lastGroup%wire.MaxGroupID + 1
+		if !p.groupIDs[p.lastGroup] {
+			p.groupIDs[p.lastGroup] = true
+			return p.lastGroup
+		}
+	}
+}
+
+// Kick says that the application has written to the queue, or waits on it. In
+// a burst more is likely to follow, so a part of a frame may be held back.
+func (s *Sender) Kick(burst bool) {
+	s.bursting = s.bursting || burst
+	if !s.started {
+		s.started = true
+		s.needLinks()
+	}
+	s.wake()
+}
+
+// Close takes no more messages, and ends the stream once those it has are
+// settled, or once that has made no progress for the link tolerance.
+func (s *Sender) Close() {
+	if s.err != nil {
+		return
+	}
+	s.shut(control.ErrClosed)
+	s.closeBy = s.path.Now + s.path.LinkTolerance
+}
+
+// Err returns why the stream takes no more messages, or nil.
+func (s *Sender) Err() error { return s.err }
+
+func (s *Sender) shut(why error) {
+	s.err = why
+	s.state |= control.StateShut
+	s.framer.queue.Shut()
+	if s.framer.queue.Len() > 0 {
+		s.Kick(false)
+	}
+	s.wake()
+}
+
+func (s *Sender) is(state uint32) bool { return s.state&state != 0 }
+
+// wake has the stream run in this turn or the next.
+func (s *Sender) wake() {
+	if !s.queued {
+		s.queued = true
+		*s.path.runnable[s.spec.Priority].Push() = s
+	}
+}
+
+// dueBy has the stream run again no later than at.
+func (s *Sender) dueBy(at time.Duration) { s.due = min(s.due, at) }
+
+// retryNow cuts short every back-off, since something has changed.
+func (s *Sender) retryNow() {
+	for _, m := range s.members {
+		m.retryNow()
+	}
+}
+
+// run does all that the stream can do now, sending at most quantum frames.
+func (s *Sender) run(quantum int) {
+	s.due = control.Never
+	if !s.is(control.StateEnded) {
+		s.advance(quantum)
+	}
+	if s.is(control.StateEnded) {
+		s.linger()
+	}
+	s.path.timers.set(&s.timer, s.due)
+}
+
+func (s *Sender) advance(quantum int) {
+	s.flush = s.framer.queue.Flush.Load()
+	s.settle()
+	result := cutFull
+	if s.started && !s.suspended() {
+		if s.spec.Kind == inspect.Datagram {
+			result = s.sendDatagrams(quantum)
+		} else {
+			result = s.serve(quantum)
+		}
+		s.settle()
+	}
+	if result != cutNoMemory {
+		s.account.stopWaiting()
+	}
+	switch {
+	case result == cutCorrupt || !s.framer.queue.Refresh():
+		s.end(control.ErrCorrupt)
+	case s.err != nil && s.framer.drained() && s.settled == s.framer.nextID, s.path.Now >= s.closeBy:
+		s.end(s.err)
+	default:
+		s.dueBy(s.closeBy)
+		s.setBell(result)
+		s.publish()
+	}
+}
+
+// serve runs a reliable stream.
+func (s *Sender) serve(quantum int) outcome {
+	inOrder := s.mayFollowTails()
+	if s.group == 0 {
+		s.steer()
+	}
+	result := cutFull
+	if quantum = s.repair(quantum); inOrder && s.is(control.StateOpen) {
+		result = s.transmit(quantum)
+	}
+	for _, m := range s.members {
+		m.review(inOrder)
+	}
+	if s.group != 0 {
+		s.dropLaggards()
+	}
+	return result
+}
+
+// suspended reports whether the stream is bound to a role that is in doubt.
+func (s *Sender) suspended() bool {
+	return s.authority.Active && !s.is(control.StateRetired) && s.path.Now >= s.path.Lease
+}
+
+// settle frees what every member has finished with.
+func (s *Sender) settle() {
+	received, consumed := s.replay.next(), s.framer.nextID
+	if s.spec.Kind == inspect.Connection { // it keeps all for whichever member is next
+		received, consumed = s.replay.base, s.settled
+		if m := s.conn.member; m != nil {
+			consumed = max(consumed, m.consumed)
+			if m.state == joined {
+				received = m.received
+			} else if consumed > s.settled || m.state == absent {
+				received = s.replay.consumedThrough(consumed)
+			}
+		}
+	} else {
+		for _, m := range s.members {
+			if m.pinned {
+				received, consumed = earlier(received, m.received), min(consumed, m.consumed)
+			}
+		}
+	}
+	if (consumed > s.settled || s.replay.received.Before(received)) && s.closeBy != control.Never {
+		s.closeBy = s.path.Now + s.path.LinkTolerance
+	}
+	s.settled = max(s.settled, consumed)
+	s.replay.trim(received, consumed)
+	s.sent = later(s.sent, s.replay.base)
+}
+
+// publish tells the application what has changed.
+func (s *Sender) publish() {
+	state := s.state&^(control.StateComplete|control.StateLossy) | s.memberState()
+	if state&control.StateComplete != 0 && (s.started || s.group == 0) {
+		state |= control.StateOpen
+	}
+	s.state = state
+	// The state goes first: whoever sees a message settled must see it lost.
+	queue := &s.framer.queue
+	changed := queue.State.Load() != state || queue.Settled.Load() != s.settled
+	if changed {
+		queue.State.Store(state)
+		queue.Settled.Store(s.settled)
+	}
+	if queue.Release() || changed {
+		s.notify()
+	}
+}
+
+// republish is publish for commands, which may come after the end.
+func (s *Sender) republish() {
+	if !s.is(control.StateEnded) {
+		s.publish()
+	}
+}
+
+// end writes off what is unconsumed, frees it, and lets go of the queue.
+func (s *Sender) end(why error) {
+	s.err = why
+	s.framer.queue.Shut()
+	s.framer.discard()
+	end := s.framer.nextID
+	if !s.framer.drained() {
+		end = math.MaxUint64
+	}
+	for _, m := range s.members {
+		m.finish(end)
+	}
+	s.framer.close()
+	s.replay.trim(s.replay.next(), math.MaxUint64)
+	s.settled = s.framer.nextID
+	s.state |= control.StateShut | control.StateEnded
+	s.path.forgetTail(s)
+	s.publish()
+	s.framer.queue = ring.Reader{}
+	s.wake()
+}
+
+// linger repeats an ended stream's last word until the members have heard it.
+func (s *Sender) linger() {
+	for _, m := range s.members {
+		m.repeatEnd()
+	}
+	p := s.path
+	if p.byLane[s.lane] == s && !slices.ContainsFunc(s.members, func(m *member) bool { return m.ending }) {
+		p.senders = remove(p.senders, s)
+		delete(p.byLane, s.lane)
+		delete(p.groupIDs, s.group)
+	}
+}

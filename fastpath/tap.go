@@ -1,0 +1,160 @@
+package fastpath
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// A tap is one application's place in one stream.
+type tap struct {
+	stream   *inbound // nil for datagrams
+	receiver *Receiver
+	// attached is set while it gets the stream's messages, and holds the stream
+	// back. A subscriber that stalls beside others is detached until it catches up.
+	attached bool
+	// revoked is set once messages were taken back, so that next is too far on.
+	revoked bool
+
+	next       uint64 // the message that it is due next
+	consumed   uint64 // the first message that it has not consumed
+	pending    int    // items that it will yet consume
+	frames     int
+	progressAt time.Duration
+	gapReason  wire.Reason // for the next gap
+}
+
+func (in *inbound) tapFor(r *Receiver) *tap {
+	if i := slices.IndexFunc(in.taps, func(t *tap) bool { return t.receiver == r }); i >= 0 {
+		return in.taps[i]
+	}
+	t := &tap{stream: in, receiver: r, attached: true, next: 1, consumed: 1}
+	in.taps, r.taps = append(in.taps, t), append(r.taps, t)
+	return t
+}
+
+func (t *tap) caughtUp() bool { return t.pending == 0 }
+
+// resumeAt skips a connection's messages below id, which are done with.
+func (t *tap) resumeAt(id uint64) {
+	if t.revoked {
+		t.next, t.revoked = t.consumed, false
+	}
+	if t.next = max(t.next, id); t.caughtUp() {
+		t.consumed = t.next
+	}
+	t.gapReason = wire.ReasonExpired
+}
+
+// blame keeps the first reason why the application is missing messages.
+func (t *tap) blame(reason wire.Reason) {
+	if t.gapReason == wire.ReasonNone {
+		t.gapReason = reason
+	}
+}
+
+// missedUpTo reports a gap if the application was due a message before id.
+func (t *tap) missedUpTo(id uint64) {
+	if t.next < id {
+		gap := control.Delivery{Envelope: t.stream.envelope(t.next, id)}
+		gap.Form, gap.Count, gap.Reason = control.Gap, 1, t.gapReason
+		t.push(&gap, storage{})
+	}
+	t.gapReason = wire.ReasonNone
+}
+
+// push queues a delivery, and keeps its bytes until it is consumed.
+func (t *tap) push(d *control.Delivery, held storage) {
+	r, p := t.receiver, t.receiver.path
+	switch {
+	case d.Form == control.Gap:
+	case held.buffer != nil:
+		held.buffer.hold()
+	default:
+		p.Pool.Hold(held.frame)
+		p.receiving.frames--
+		t.frames++
+	}
+	if t.caughtUp() {
+		t.consumed, t.progressAt = d.First, p.Now
+	}
+	t.next = d.End
+	t.pending += int(d.Count)
+	d.Generation = r.generation
+	*r.parcels.Push() = parcel{delivery: *d, tap: t, storage: held, position: r.end, valid: d.Count}
+	r.end += d.Count
+	r.setBusy()
+}
+
+// consumedByAll returns the mark for an ACK. It never passes what this session
+// has unpacked, since the sender would then free frames that are still awaited.
+func (in *inbound) consumedByAll() uint64 {
+	mark := in.whole()
+	for _, t := range in.taps {
+		switch {
+		case !t.attached:
+			in.abandoned = in.abandoned.Union(wire.Span{First: max(t.consumed, in.start), End: in.whole()})
+		case !t.caughtUp():
+			mark = min(mark, t.consumed)
+		}
+	}
+	return max(mark, in.start)
+}
+
+func (in *inbound) slowestPID() (pid int) {
+	mark := in.whole() + 1
+	for _, t := range in.taps {
+		if t.attached && t.consumed < mark {
+			pid, mark = t.receiver.spec.PID, t.consumed
+		}
+	}
+	return pid
+}
+
+// reviewTaps lets a card's other subscribers go on without one that has
+// stalled, a little before the sender would drop them all. It returns when it
+// is next due.
+func (in *inbound) reviewTaps() time.Duration {
+	if len(in.taps) < 2 {
+		return control.Never
+	}
+	due := control.Never
+	othersWait := slices.ContainsFunc(in.taps, func(t *tap) bool { return t.attached && t.caughtUp() })
+	for _, t := range in.taps {
+		switch at := t.progressAt + in.stall*9/10; {
+		case t.caughtUp():
+			if !t.attached {
+				in.consumedByAll() // notes the last that it missed
+				t.attached = true
+			}
+		case !t.attached:
+		case in.path.Now < at:
+			due = min(due, at)
+		case othersWait:
+			t.attached, t.gapReason = false, wire.ReasonStalled
+			in.account.stopWaiting()
+			in.account = &account{budget: in.account.budget} // what it holds is no longer the stream's
+			in.owed = true
+			in.event(fmt.Sprintf("the subscriber in process %d %v", t.receiver.spec.PID, wire.ReasonStalled))
+		}
+	}
+	return due
+}
+
+// untap removes the tap of an application that has closed.
+func (in *inbound) untap(t *tap) {
+	in.mark()
+	others := slices.ContainsFunc(in.taps, func(other *tap) bool { return other != t && other.attached })
+	if !others {
+		in.leave(wire.ReasonNoReceiver)
+	} else if in.active {
+		t.attached = t.attached && t.caughtUp()
+		in.consumedByAll()
+	}
+	in.taps = remove(in.taps, t)
+	in.owed = true
+	in.touch()
+}

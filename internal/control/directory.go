@@ -1,0 +1,118 @@
+package control
+
+import (
+	"time"
+
+	"github.com/midplane-net/midplane/wire"
+)
+
+// A Directory is what a node knows of the chassis. The slow path writes it.
+type Directory struct {
+	// Self is this processor. It is its own peer, and always linked.
+	Self *Peer
+	// Peers holds the trusted incarnation of each processor.
+	Peers map[wire.Addr]*Peer
+	// Roster lists Peers by address, so that no order depends on a map's.
+	Roster []*Peer
+	// Lease is the time until which this processor may act as active.
+	Lease time.Duration
+
+	routes map[wire.Addr]*Route
+}
+
+// Route returns the route to the logical node of addr.
+func (d *Directory) Route(addr wire.Addr) *Route {
+	route := d.routes[addr.Node()]
+	if route == nil {
+		if d.routes == nil {
+			d.routes = map[wire.Addr]*Route{}
+		}
+		route = &Route{Active: addr.WithSide(1)}
+		d.routes[addr.Node()] = route
+	}
+	return route
+}
+
+// A Station is where to send on each plane.
+type Station [wire.MaxPlanes]wire.MAC
+
+// Everyone is the station of the whole chassis.
+var Everyone = Station{wire.ChassisMAC, wire.ChassisMAC}
+
+// A Peer is one incarnation of a processor that has answered a challenge.
+type Peer struct {
+	Addr        wire.Addr
+	Incarnation wire.Incarnation
+	Seals       wire.Seals
+	Station     Station
+	MTU         int
+	Status      wire.Status
+	Route       *Route
+
+	Up     bool // heard from lately
+	Linked bool
+	Gone   bool // shut down or replaced, for good
+
+	// Heard counts its fresh, authentic frames. Whoever accepts one adds to it.
+	Heard uint64
+
+	// Newest holds the last counter accepted for each kind of frame outside a
+	// stream. Nothing older is accepted, so replay and reordering both become
+	// plain loss, and records from a peer always arrive in order.
+	Newest [wire.KindHello + 1]wire.Seq
+	// Draft is the engine's: the records that wait for the end of the turn.
+	Draft []byte
+}
+
+// Accept reports whether an authentic frame outside any stream is the newest of
+// its kind, and then counts it.
+func (p *Peer) Accept(kind wire.Kind, seq wire.Seq) bool {
+	if !p.Newest[kind].Before(seq) {
+		return false
+	}
+	p.Newest[kind] = seq
+	p.Heard++
+	return true
+}
+
+// Fenced reports whether what the peer sent under that authority is to be
+// refused, because its term is over.
+func (p *Peer) Fenced(a wire.Authority) bool {
+	switch {
+	case !a.Active, a.Term > p.Route.Term.Counter():
+		return false
+	case p.Route.Term.HeldBy(p.Addr):
+		return p.Status.Term < p.Route.Term // a restart that has forgotten its term
+	}
+	return p.Route.Vouched == 0 || a.Term < p.Route.Vouched
+}
+
+// Announced reports whether the term of that authority has been accepted. A
+// frame that has overtaken its sender's announcement must wait for it.
+func (p *Peer) Announced(a wire.Authority) bool {
+	return !a.Active || wire.NewTerm(a.Term, p.Addr) <= p.Route.Term
+}
+
+// A Route is what a node believes of one logical node.
+type Route struct {
+	// Active is the processor to try as the active. It is only a belief: a
+	// stream moves when a processor accepts it in that role.
+	Active wire.Addr
+	// Parked is set while a planned switchover is under way.
+	Parked bool
+	// Term is the highest that its holder has announced here, and Vouched the
+	// holder's word on its mate's tails.
+	Term    wire.Term
+	Vouched uint32
+}
+
+// Resolve returns the processor to try for an address of the route's node.
+func (r *Route) Resolve(target wire.Addr) wire.Addr {
+	switch target {
+	case target.Node():
+		return r.Active
+	case target.Standby():
+		return r.Active.Mate()
+	}
+	return target
+}

@@ -1,0 +1,205 @@
+package control
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"math/bits"
+	"time"
+
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// The bounds and the default of a send queue's size in bytes.
+const (
+	MinQueue     = 64 << 10
+	DefaultQueue = 256 << 10
+	MaxQueue     = 64 << 20
+)
+
+// A SenderSpec describes a sending handle.
+type SenderSpec struct {
+	Kind    inspect.StreamKind
+	Name    string
+	Members []wire.Addr // of a group
+	Target  wire.Addr   // of a connection, or of datagrams
+	PID     int
+
+	QueueBytes int
+	Priority   wire.Priority
+	Ack        wire.AckConditions
+	Stall      time.Duration // of a group
+	MaxLag     time.Duration // of a group; zero for no limit
+	Hold       time.Duration // of a connection
+}
+
+// NewSenderSpec returns a spec with the default settings.
+func NewSenderSpec(kind inspect.StreamKind, name string) SenderSpec {
+	return SenderSpec{
+		Kind: kind, Name: name,
+		QueueBytes: DefaultQueue,
+		Ack:        wire.AckConditions{Messages: 8192, Micros: 1000, Priority: 2},
+		Stall:      10 * time.Second,
+		Hold:       time.Minute,
+	}
+}
+
+// Check returns what is wrong with a spec, which may come from another process.
+func (s *SenderSpec) Check() error {
+	switch {
+	case s.Kind != inspect.Group && s.Kind != inspect.Connection && s.Kind != inspect.Datagram:
+		return fmt.Errorf("midplane: unknown kind of stream %q", s.Kind)
+	case s.Kind != inspect.Group && !s.Target.Valid():
+		return fmt.Errorf("midplane: %v is no address to send to", s.Target)
+	case s.QueueBytes < MinQueue || s.QueueBytes > MaxQueue || bits.OnesCount(uint(s.QueueBytes)) != 1:
+		return fmt.Errorf("midplane: a queue size must be a power of two from 64 KiB to 64 MiB, not %d", s.QueueBytes)
+	case s.Priority > wire.MaxPriority || s.Ack.Priority > wire.MaxPriority:
+		return fmt.Errorf("midplane: a priority must be at most %d", wire.MaxPriority)
+	case s.Stall <= 0 || s.Hold <= 0 || s.MaxLag < 0:
+		return fmt.Errorf("midplane: stall, hold and lag times must be positive, not %v, %v and %v", s.Stall, s.Hold, s.MaxLag)
+	}
+	return cmp.Or(checkName(s.Name), CheckMembers(s.Members))
+}
+
+// CheckMembers returns what is wrong with a list of a group's members.
+func CheckMembers(members []wire.Addr) error {
+	if len(members) > MaxPeers {
+		return fmt.Errorf("%w: a group has at most %d members", ErrLimit, MaxPeers)
+	}
+	for _, addr := range members {
+		if !addr.IsProcessor() && addr != addr.Node() {
+			return fmt.Errorf("midplane: %v cannot be a member: name a processor or a logical node", addr)
+		}
+	}
+	return nil
+}
+
+func checkName(name string) error {
+	if name == "" || len(name) > wire.MaxName {
+		return fmt.Errorf("midplane: a name must have 1 to %d bytes, not %d", wire.MaxName, len(name))
+	}
+	return nil
+}
+
+// A ReceiverSpec describes a receiving handle.
+type ReceiverSpec struct {
+	Name  string
+	Group bool // a subscription, not a service
+	PID   int
+}
+
+// Check returns what is wrong with a spec.
+func (s *ReceiverSpec) Check() error { return checkName(s.Name) }
+
+// The bits of an outbox's state word.
+const (
+	// StateOpen allows the first message: a group has its members.
+	StateOpen uint32 = 1 << iota
+	// StateComplete says that no member is awaited.
+	StateComplete
+	// StateLossy says that some member may have lost a message.
+	StateLossy
+	// StateShut says that the stream takes no more messages.
+	StateShut
+	// StateRetired says that, after a switchover, it finishes those that it has
+	// whether or not it is closed.
+	StateRetired
+	// StateEnded says that the engine has finished with the outbox.
+	StateEnded
+)
+
+// StateUrgent is the bit of an inbox's state word that asks for a kick as soon
+// as the application has caught up, because a sender or a switchover waits.
+const StateUrgent uint32 = 1
+
+// An outbox holds messages just as a frame does, each behind a short prefix.
+// One longer than MaxInline, or with a priority of its own, goes in chunks.
+const (
+	MaxInline       = 16 << 10
+	ChunkHeaderSize = 13
+	chunkEscape     = 0xffff
+)
+
+// A Chunk is the header of a piece of a message in an outbox. A record that
+// does not continue an unfinished message discards it.
+type Chunk struct {
+	Priority      wire.Priority
+	Total, Offset uint32
+	Size          uint16
+}
+
+// AbortChunk continues no message.
+var AbortChunk = Chunk{Offset: wire.MaxMessage + 1}
+
+// Bytes returns the header as it lies in an outbox.
+func (c Chunk) Bytes() (b [ChunkHeaderSize]byte) {
+	binary.BigEndian.PutUint16(b[:], chunkEscape)
+	b[2] = byte(c.Priority)
+	binary.BigEndian.PutUint32(b[3:], c.Total)
+	binary.BigEndian.PutUint32(b[7:], c.Offset)
+	binary.BigEndian.PutUint16(b[11:], c.Size)
+	return b
+}
+
+// ParseChunk reads the chunk header at the start of b, if there is one.
+func ParseChunk(b []byte) (Chunk, bool) {
+	if len(b) < ChunkHeaderSize || binary.BigEndian.Uint16(b) != chunkEscape {
+		return Chunk{}, false
+	}
+	return Chunk{
+		Priority: wire.Priority(b[2]),
+		Total:    binary.BigEndian.Uint32(b[3:]),
+		Offset:   binary.BigEndian.Uint32(b[7:]),
+		Size:     binary.BigEndian.Uint16(b[11:]),
+	}, true
+}
+
+// A Form says what a Delivery holds.
+type Form uint8
+
+// The forms.
+const (
+	Packed Form = iota // Data is Count messages, each behind a short prefix
+	Single             // Data is one message
+	Gap                // no data: the messages from First up to End are missing
+)
+
+// A Delivery is the next items for a receiving application: messages of one
+// stream, or one notice of a gap.
+type Delivery struct {
+	Data []byte
+	Envelope
+}
+
+// An Envelope describes a Delivery. It holds no pointer.
+type Envelope struct {
+	Stream     uint64 // differs between any two streams
+	Sender     wire.Tag
+	First, End uint64 // ids
+	Repeats    uint64 // ids below it may have been seen before
+	From       wire.Addr
+	Count      uint32 // of items
+	// Generation is the inbox's when the delivery was made. If it is addressed
+	// to a role, a later generation revokes it.
+	Generation uint32
+	Target     wire.Addr // zero for a group
+	Authority  wire.Authority
+	Form       Form
+	Priority   wire.Priority
+	Reason     wire.Reason // of a gap
+	Datagram   bool
+}
+
+// ForRole reports whether the delivery is addressed to a role.
+func (e *Envelope) ForRole() bool { return e.Target != 0 && !e.Target.IsProcessor() }
+
+// Leased reports whether the delivery's items may be taken only under the lease.
+func (e *Envelope) Leased() bool { return e.Target == e.Target.Node() }
+
+// A Sink takes a receiving handle's deliveries, in order. Push returns false
+// if it has no room yet, and is then given the same delivery later.
+type Sink interface{ Push(*Delivery) bool }
+
+// A Source is the application's end of a Sink.
+type Source interface{ Pop(*Delivery) bool }

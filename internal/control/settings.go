@@ -1,0 +1,85 @@
+package control
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/midplane-net/midplane/wire"
+)
+
+// Limits that no setting changes.
+const (
+	// MaxPeers leaves room above a full chassis for cards that were removed.
+	MaxPeers = 256
+	// MaxStreams is how many streams a node sends, and how many it receives.
+	MaxStreams = 2048
+)
+
+// Settings are a node's configuration, already checked.
+type Settings struct {
+	Addr     wire.Addr
+	Keys     []wire.Key // the first seals; all are accepted
+	Ethernet wire.Ethernet
+
+	ExternalArbiter   bool
+	LinkTolerance     time.Duration
+	HangTimeout       time.Duration
+	ProbeInterval     time.Duration
+	SwitchoverTimeout time.Duration
+	// RoleProbeEvery is how many datagram frames go to a logical node between
+	// probes of its other processor.
+	RoleProbeEvery int
+
+	// SharedFrames is what the streams of one direction may hold together,
+	// beyond their guaranteed frame each.
+	SharedFrames int
+	// MessageMemory is the same in bytes, for messages that span frames.
+	MessageMemory int
+
+	// Without switches ways of correcting a route off, so that a test can show
+	// each to work alone.
+	Without Correction
+}
+
+// WithDefaults returns s with each zero setting replaced by its default.
+func (s Settings) WithDefaults() Settings {
+	s.Ethernet.EtherType = cmp.Or(s.Ethernet.EtherType, wire.DefaultEtherType)
+	s.LinkTolerance = cmp.Or(s.LinkTolerance, time.Second)
+	s.HangTimeout = cmp.Or(s.HangTimeout, time.Second)
+	s.ProbeInterval = cmp.Or(s.ProbeInterval, 3*time.Millisecond)
+	s.SwitchoverTimeout = cmp.Or(s.SwitchoverTimeout, time.Second)
+	s.RoleProbeEvery = cmp.Or(s.RoleProbeEvery, 10)
+	s.SharedFrames = cmp.Or(s.SharedFrames, 2560)
+	s.MessageMemory = cmp.Or(s.MessageMemory, 72<<20)
+	return s
+}
+
+// Frames returns how many frames a node may hold at once.
+func (s *Settings) Frames() int {
+	const forControl = 768
+	return 2*(MaxStreams+s.SharedFrames) + forControl
+}
+
+// Tick returns the period of a node's housekeeping, which is also the longest
+// that an idle engine goes without a turn.
+func (s *Settings) Tick() time.Duration { return min(s.LinkTolerance, s.HangTimeout) / 10 }
+
+// A Correction is a way in which a node learns which of two mates is active.
+type Correction uint16
+
+// The corrections.
+const (
+	ByHandshake Correction = 1 << iota
+	ByKeepalive
+	ByRoleUpdate
+	ByLinkBreak
+	ByParkTimer
+	ByRoleProbe
+	ByRestore
+	ByHello
+
+	AllCorrections = ByHello<<1 - 1
+)
+
+// Uses reports whether a correction is on.
+func (s *Settings) Uses(c Correction) bool { return s.Without&c == 0 }

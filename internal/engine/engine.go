@@ -1,0 +1,182 @@
+// Package engine is one turn of a node's loop: frames come in from the NICs, go
+// through the two paths, and go out again. It reads no clock and starts no
+// goroutine, so a simulator can run it as well as a driver.
+package engine
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/midplane-net/midplane/fastpath"
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/slowpath"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// While the NIC has frames that streams wait for, it is looked at this often,
+// since no event reports a completion.
+const (
+	completionPoll = 50 * time.Microsecond
+	idleCompletion = 5 * time.Millisecond
+)
+
+// An Engine is the protocol state of one node. It is not safe for concurrent
+// use. Commands go to Fast and Slow, between Begin and Finish.
+type Engine struct {
+	Fast *fastpath.Path
+	Slow *slowpath.Path
+
+	env   control.Env
+	port  port
+	inlet inlet
+
+	answerAt time.Duration // when next to renew the NICs' leave to answer probes
+}
+
+// New returns the engine of a node with one NIC for each plane. It draws its
+// incarnation and challenges from random, which must be fit for cryptography.
+func New(settings control.Settings, nics []NIC, host control.Host, random *rand.Rand, now time.Duration) (*Engine, error) {
+	e := &Engine{env: control.Env{Settings: settings, Now: now, Rand: random, Pool: nics[0].Pool(), Host: host}}
+	self := &control.Peer{Addr: settings.Addr}
+	binary.BigEndian.PutUint64(self.Incarnation[:], random.Uint64())
+	binary.BigEndian.PutUint64(self.Incarnation[8:], random.Uint64())
+	self.Seals = wire.NewSeals(settings.Keys, self.Incarnation)
+	e.env.Self = self
+
+	for _, nic := range nics {
+		if nic.MTU() < wire.MinMTU {
+			return nil, fmt.Errorf("midplane: an MTU of %d is too small: raise it to at least %d", nic.MTU(), wire.MinMTU)
+		}
+		if err := nic.Join(wire.ChassisMAC); err != nil {
+			return nil, err
+		}
+		e.port.planes = append(e.port.planes, &plane{NIC: nic, up: nic.Carrier()})
+	}
+	e.port.Env = &e.env
+	e.port.refresh()
+	e.Fast, e.Slow = fastpath.New(&e.env), slowpath.New(&e.env)
+	e.env.Wire, e.env.Fast, e.env.Slow = &e.port, e.Fast, e.Slow
+	e.inlet = inlet{Engine: e}
+	return e, nil
+}
+
+// A Report says what a turn did.
+type Report struct {
+	// Received counts all frames taken from the NICs, and Bulk the data frames
+	// among them that were more than half full.
+	Received, Bulk int
+	// Queued counts the frames that now wait for a Kick.
+	Queued int
+}
+
+// Begin starts a turn.
+func (e *Engine) Begin(now time.Duration) {
+	e.env.Now = now
+	e.Slow.BeginTurn(e.port.refresh())
+	if now >= e.answerAt && !e.Slow.Claiming() {
+		// A pause may begin up to a tick after the last turn, and must be allowed
+		// the whole hang timeout.
+		e.answerAt = now + e.env.Tick()/2
+		e.answerProbes(now + e.env.HangTimeout + 2*e.env.Tick())
+	}
+}
+
+func (e *Engine) answerProbes(until time.Duration) {
+	for _, plane := range e.port.planes {
+		plane.AnswerProbes(uint32(e.env.Addr), e.env.Self.Incarnation.Token(), until)
+	}
+}
+
+// Finish ends a turn: it takes what has arrived, and does all that is due.
+func (e *Engine) Finish() Report {
+	e.port.reap()
+	report := e.inlet.receive()
+	// What a node sends to itself gets its answer within the turn.
+	for range 4 {
+		e.Fast.Collect()
+		e.Slow.Run()
+		e.Fast.Run()
+		e.port.sealDrafts()
+		if !e.inlet.receiveOwn() {
+			break
+		}
+	}
+	e.port.sealDrafts()
+	report.Queued = e.port.submit()
+	return report
+}
+
+// Kick has the NICs send what is queued. Unlike the other methods it may be
+// concurrent, so the kernel's work need not hold up the next turn.
+func (e *Engine) Kick() {
+	for _, plane := range e.port.planes {
+		plane.Kick()
+	}
+}
+
+// Readable reports whether frames have arrived. It may be concurrent.
+func (e *Engine) Readable() bool {
+	for _, plane := range e.port.planes {
+		if plane.Readable() {
+			return true
+		}
+	}
+	return false
+}
+
+// Deadline returns when the next turn is due, if no frame comes first.
+func (e *Engine) Deadline() time.Duration {
+	now := e.env.Now
+	due := min(e.Fast.Deadline(), e.Slow.Deadline())
+	switch sending := e.port.sending(); {
+	case e.inlet.pending || e.port.own.Len() > 0 || e.Fast.Backlogged() && !sending:
+		return now
+	case e.Fast.Backlogged():
+		return min(due, now+completionPoll)
+	case sending:
+		return min(due, now+idleCompletion)
+	}
+	return due
+}
+
+// Backlogged reports whether the next turn could send more, once the NICs have.
+func (e *Engine) Backlogged() bool { return e.Fast.Backlogged() }
+
+// SayGoodbye tells peers, and the kernel, that this node is shutting down.
+func (e *Engine) SayGoodbye() {
+	e.answerAt = control.Never
+	e.answerProbes(0)
+	e.Fast.RepeatLeaves()
+	e.Slow.Goodbye()
+}
+
+// SetKeys replaces the chassis keys. The first seals, and all are accepted.
+func (e *Engine) SetKeys(keys []wire.Key) {
+	e.env.Keys = keys
+	for _, peer := range e.env.Roster {
+		peer.Seals = wire.NewSeals(keys, peer.Incarnation)
+	}
+}
+
+// SetTap has tap shown every frame that is sent or received, as it is on the
+// wire, or none if it is nil. It must not keep the frame.
+func (e *Engine) SetTap(tap func(plane int, outgoing bool, frame []byte)) { e.port.tap = tap }
+
+// Role returns this processor's role, and the highest term that it knows of.
+func (e *Engine) Role() (wire.Role, wire.Term) { return e.env.Self.Status.Role, e.env.Self.Status.Term }
+
+// Status describes the node, as far as the engine knows it.
+func (e *Engine) Status() inspect.Status {
+	role, term := e.Role()
+	status := inspect.Status{
+		Addr: e.env.Addr, Role: role, Term: term.Counter(),
+		Frames: e.env.Pool.Size(), FreeFrames: e.env.Pool.Free(), Counters: e.env.Counters.ByName(),
+	}
+	for _, plane := range e.port.planes {
+		status.Planes = append(status.Planes, inspect.Plane{MAC: wire.MAC(plane.MAC()).String(), MTU: plane.MTU(), Carrier: plane.Carrier()})
+	}
+	return status
+}

@@ -1,0 +1,212 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/ring"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// foreignKeyQuiet spaces the events about a wrong key, which anyone can cause.
+const foreignKeyQuiet = time.Minute
+
+// An inlet is the way in: it authenticates frames and passes them to the paths.
+// What it cannot use, it counts by cause and drops.
+type inlet struct {
+	*Engine
+	packets [batchSize]ring.Packet
+	pending bool // a NIC had more than one batch
+
+	header   wire.Header
+	hello    wire.Hello
+	datagram wire.Datagram
+	reader   wire.RecordReader
+
+	complainAt time.Duration
+}
+
+func (in *inlet) receive() (report Report) {
+	pool := in.env.Pool
+	in.pending = false
+	for i, plane := range in.port.planes {
+		n := plane.Receive(in.packets[:])
+		in.pending = in.pending || n == len(in.packets)
+		for _, packet := range in.packets[:n] {
+			if in.port.tap != nil {
+				in.port.tap(i, false, plane.Pool().Bytes(packet))
+			}
+			if i > 0 {
+				var ok bool
+				if packet, ok = in.adopt(plane.Pool(), packet); !ok {
+					continue
+				}
+			}
+			if int(packet.Length) > in.env.Self.MTU/2 {
+				report.Bulk++
+			}
+			in.frame(i, packet)
+			pool.Release(packet.Frame)
+		}
+		report.Received += n
+	}
+	in.env.Counters[control.FramesReceived] += uint64(report.Received)
+	return report
+}
+
+// adopt moves a packet from another plane's pool to the protocol's.
+func (in *inlet) adopt(from *ring.Pool, packet ring.Packet) (ring.Packet, bool) {
+	defer from.Release(packet.Frame)
+	frame, ok := in.env.Pool.Get()
+	if !ok {
+		in.env.Counters[control.DroppedOverShare]++
+		return ring.Packet{}, false
+	}
+	return ring.Packet{Frame: frame, Length: uint16(copy(in.env.Pool.Buffer(frame), from.Bytes(packet)))}, true
+}
+
+// receiveOwn takes what this node has sent to itself, and reports if there was any.
+func (in *inlet) receiveOwn() bool {
+	own := &in.port.own
+	waiting := own.Len()
+	for range waiting {
+		packet := own.Pop()
+		if body, err := in.header.Parse(in.env.Pool.Bytes(packet)[in.env.Ethernet.Size():]); err == nil {
+			in.sealed(in.env.Self, packet.Frame, body)
+		}
+		in.env.Pool.Release(packet.Frame)
+	}
+	return waiting > 0
+}
+
+func (in *inlet) frame(plane int, packet ring.Packet) {
+	h := &in.header
+	source, body, err := wire.StripEthernet(in.env.Pool.Bytes(packet))
+	if err == nil {
+		body, err = h.Parse(body)
+	}
+	switch {
+	case err != nil:
+		in.drop(err)
+	case h.Kind == wire.KindEcho:
+		in.Slow.Echo(wire.Addr(h.Lane), h.Seq)
+	case h.Kind == wire.KindHello:
+		in.helloFrame(plane, source, body)
+	case h.Kind == wire.KindProbe: // the kernel's to answer
+		in.drop(wire.ErrMalformed)
+	default:
+		if peer := in.env.Peers[h.Source]; peer != nil && !peer.Gone && peer != in.env.Self {
+			in.sealed(peer, packet.Frame, body)
+		} else {
+			in.env.Counters[control.DroppedUntrusted]++
+		}
+	}
+}
+
+func (in *inlet) drop(err error) {
+	cause := control.DroppedMalformed
+	switch {
+	case errors.Is(err, wire.ErrTruncated):
+		cause = control.DroppedTruncated
+	case errors.Is(err, wire.ErrVersion):
+		cause = control.DroppedVersion
+	case errors.Is(err, wire.ErrForged):
+		cause = control.DroppedForged
+	}
+	in.env.Counters[cause]++
+}
+
+// sealed takes a frame that claims to be from a trusted peer.
+func (in *inlet) sealed(peer *control.Peer, frame ring.Frame, body []byte) {
+	h := &in.header
+	seal := peer.Seals.Find(h.Seal)
+	switch {
+	case seal == nil: // another key, or another incarnation
+		in.env.Counters[control.DroppedUntrusted]++
+	case h.Kind == wire.KindData:
+		in.Fast.Data(peer, seal, h, frame, body)
+	case h.Kind == wire.KindDatagram:
+		visible, err := in.datagram.Parse(body)
+		if err != nil {
+			in.drop(err)
+		} else if payload, ok := in.open(peer, seal, in.datagram.To, body, visible); ok {
+			in.Fast.Datagrams(peer, &in.datagram, frame, payload)
+		}
+	default:
+		if _, ok := in.open(peer, seal, wire.Receiver(body), body, len(body)-wire.TagSize); ok {
+			in.records(peer, body)
+		}
+	}
+}
+
+// open accepts a frame of the control lane if it is authentic, meant for this
+// incarnation, and newer than any before.
+func (in *inlet) open(peer *control.Peer, seal *wire.Seal, to wire.Tag, body []byte, visible int) ([]byte, bool) {
+	payload, err := seal.Open(body, visible)
+	if err != nil {
+		in.drop(err)
+		return nil, false
+	}
+	if to != in.env.Self.Incarnation.Tag() || !peer.Accept(in.header.Kind, in.header.Seq) {
+		in.env.Counters[control.DroppedReplayed]++
+		return nil, false
+	}
+	return payload, true
+}
+
+func (in *inlet) records(peer *control.Peer, body []byte) {
+	for record, err := range in.reader.Records(body) {
+		if err != nil {
+			in.drop(err)
+		} else if !peer.Gone {
+			in.Slow.Record(peer, record)
+			in.Fast.Record(peer, record)
+		}
+	}
+}
+
+func (in *inlet) helloFrame(plane int, source wire.MAC, body []byte) {
+	h, hello := &in.header, &in.hello
+	if err := hello.Parse(body); err != nil {
+		in.drop(err)
+		return
+	}
+	if hello.Claiming && h.Source != in.env.Addr {
+		return
+	}
+	sender := &control.Peer{Addr: h.Source, Incarnation: hello.Incarnation, MTU: int(hello.MTU)}
+	if known := in.env.Peers[h.Source]; known != nil && known.Incarnation == hello.Incarnation {
+		sender.Seals = known.Seals
+	} else {
+		sender.Seals = wire.NewSeals(in.env.Keys, hello.Incarnation)
+	}
+	seal := sender.Seals.Find(h.Seal)
+	if seal == nil {
+		in.foreignKey(source)
+		return
+	}
+	if _, err := seal.Open(body, len(body)-wire.TagSize); err != nil {
+		in.drop(err)
+		return
+	}
+	// The sender may number its planes the other way round, or have only one.
+	sender.Station = control.Station{hello.MACs[0], hello.MACs[len(hello.MACs)-1]}
+	if source == sender.Station[1-plane] {
+		sender.Station[0], sender.Station[1] = sender.Station[1], sender.Station[0]
+	}
+	in.Slow.Hello(sender, hello, h.Seq)
+}
+
+func (in *inlet) foreignKey(source wire.MAC) {
+	in.env.Counters[control.DroppedForeignKey]++
+	if in.env.Now >= in.complainAt {
+		in.complainAt = in.env.Now + foreignKeyQuiet
+		in.env.Host.Event(inspect.Event{
+			Kind: inspect.ForeignKey, Addr: in.header.Source,
+			Reason: fmt.Sprintf("the card with MAC %v uses a key that this one does not accept", source),
+		})
+	}
+}

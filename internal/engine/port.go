@@ -1,0 +1,252 @@
+package engine
+
+import (
+	"fmt"
+
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/ring"
+	"github.com/midplane-net/midplane/wire"
+)
+
+const (
+	// streamDepth is how many frames may be in a NIC before streams must wait.
+	// It bounds how long a control frame, or an urgent stream, queues behind bulk.
+	streamDepth = 128
+	// controlDepth is the same for everything else, which is then dropped.
+	controlDepth = 768
+
+	// SparePlaneFrames is how many frames the engine may hold of a second plane.
+	SparePlaneFrames = controlDepth + batchSize
+)
+
+// A port is the way out. It implements [control.Wire].
+//
+// Every frame goes out on every plane, and receivers drop the second copy, so
+// losing a plane costs nothing and needs no detection. The protocol's frames
+// are the first plane's.
+type port struct {
+	*control.Env
+	planes []*plane
+	own    ring.Deque[ring.Packet] // sent to this processor itself
+	tap    func(plane int, outgoing bool, frame []byte)
+
+	counter wire.Seq // of the control lane
+	drafted []*control.Peer
+	writer  wire.RecordWriter
+	macs    [wire.MaxPlanes]wire.MAC
+}
+
+// refresh reads the NICs' state, and reports whether any has a carrier.
+func (p *port) refresh() (carrier bool) {
+	mtu := wire.MaxMTU
+	for i, plane := range p.planes {
+		if up := plane.Carrier(); up != plane.up {
+			plane.up = up
+			state := map[bool]string{true: "has a carrier", false: "has no carrier"}[up]
+			p.Host.Event(inspect.Event{Kind: inspect.CarrierChanged, Addr: p.Addr, Reason: fmt.Sprintf("plane %d %s", i+1, state)})
+		}
+		plane.mac, mtu, carrier = plane.MAC(), min(mtu, plane.MTU()), carrier || plane.up
+	}
+	p.Self.MTU = max(mtu, wire.MinMTU)
+	return carrier
+}
+
+func (p *port) reap() {
+	for _, plane := range p.planes {
+		plane.reap()
+	}
+}
+
+func (p *port) submit() (queued int) {
+	for _, plane := range p.planes {
+		queued += plane.submit()
+	}
+	return queued
+}
+
+// sending reports whether a NIC has frames that it has not finished with.
+func (p *port) sending() bool {
+	for _, plane := range p.planes {
+		if plane.lent > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// Room goes by the plane with the most, so that one that is stuck stops nothing.
+func (p *port) Room() int {
+	lent := -1
+	for _, plane := range p.planes {
+		if plane.up && (lent < 0 || plane.lent < lent) {
+			lent = plane.lent
+		}
+	}
+	return max(streamDepth-max(lent, p.own.Len()), 0)
+}
+
+func (p *port) Body(frame ring.Frame) []byte { return p.Pool.Buffer(frame)[p.Ethernet.Size():] }
+
+func (p *port) Seal() *wire.Seal { return p.Self.Seals[0] }
+
+func (p *port) Busy(frame ring.Frame) bool { return p.Pool.Lent(frame) }
+
+func (p *port) Unicast(to *control.Peer, frame ring.Frame, length int) {
+	if to != p.Self {
+		p.transmit(to.Station, frame, length)
+	} else if packet, ok := p.duplicate(p.Pool, frame, length); ok {
+		*p.own.Push() = packet // a copy, since receivers open in place
+	}
+}
+
+func (p *port) Multicast(to wire.MAC, frame ring.Frame, length int) {
+	p.transmit(control.Station{to, to}, frame, length)
+}
+
+// duplicate copies a frame's body to a new frame of pool.
+func (p *port) duplicate(pool *ring.Pool, frame ring.Frame, length int) (ring.Packet, bool) {
+	twin, ok := pool.Get()
+	if !ok {
+		p.Counters[control.DroppedUnsendable]++
+		return ring.Packet{}, false
+	}
+	copy(pool.Buffer(twin)[p.Ethernet.Size():], p.Body(frame)[:length])
+	return ring.Packet{Frame: twin, Length: uint16(p.Ethernet.Size() + length)}, true
+}
+
+func (p *port) transmit(to control.Station, frame ring.Frame, length int) {
+	for i, plane := range p.planes {
+		if !plane.up || plane.lent >= controlDepth {
+			p.Counters[control.DroppedUnsendable]++
+			continue
+		}
+		packet, ok := ring.Packet{Frame: frame, Length: uint16(p.Ethernet.Size() + length)}, true
+		if i > 0 {
+			if packet, ok = p.duplicate(plane.Pool(), frame, length); !ok {
+				continue
+			}
+		}
+		bytes := plane.Pool().Bytes(packet)
+		p.Ethernet.Put(bytes, to[i], plane.mac)
+		plane.send(packet)
+		if i > 0 {
+			plane.Pool().Release(packet.Frame)
+		}
+		if p.tap != nil {
+			p.tap(i, true, bytes)
+		}
+		p.Counters[control.FramesSent]++
+	}
+}
+
+// take returns a frame for something other than a stream.
+func (p *port) take() (ring.Frame, bool) {
+	frame, ok := p.Pool.Get()
+	if !ok {
+		p.Counters[control.DroppedUnsendable]++
+	}
+	return frame, ok
+}
+
+// close seals a frame of the control lane, and returns its length.
+func (p *port) close(frame ring.Frame, kind wire.Kind, visible int, payload []byte) int {
+	p.counter++
+	return p.Seal().Close(p.Body(frame), wire.Header{Kind: kind, Source: p.Addr, Lane: wire.ControlLane, Seq: p.counter}, visible, payload)
+}
+
+func (p *port) Send(to *control.Peer, record wire.Record) {
+	before := len(to.Draft)
+	if before == 0 {
+		p.drafted = append(p.drafted, to)
+	}
+	to.Draft = p.writer.Append(to.Draft, record)
+	// Control frames stay small, so that they pass where large ones do not, and
+	// can report it.
+	if len(to.Draft) > wire.MinMTU-wire.ControlHeaderSize-wire.TagSize {
+		p.sendRecords(to, to.Draft[:before])
+		to.Draft = to.Draft[:copy(to.Draft, to.Draft[before:])]
+	}
+}
+
+func (p *port) sealDrafts() {
+	for _, peer := range p.drafted {
+		p.sendRecords(peer, peer.Draft)
+		peer.Draft = peer.Draft[:0]
+	}
+	clear(p.drafted)
+	p.drafted = p.drafted[:0]
+}
+
+func (p *port) sendRecords(to *control.Peer, records []byte) {
+	if frame, ok := p.take(); ok {
+		body := p.Body(frame)
+		wire.PutReceiver(body, to.Incarnation.Tag())
+		visible := wire.ControlHeaderSize + copy(body[wire.ControlHeaderSize:], records)
+		p.Unicast(to, frame, p.close(frame, wire.KindControl, visible, nil))
+		p.Pool.Release(frame)
+	}
+}
+
+func (p *port) Hello(to control.Station, hello *wire.Hello) {
+	if frame, ok := p.take(); ok {
+		for i, plane := range p.planes {
+			p.macs[i] = plane.mac
+		}
+		hello.Incarnation, hello.Status = p.Self.Incarnation, p.Self.Status
+		hello.MTU, hello.MACs = uint16(p.Self.MTU), p.macs[:len(p.planes)]
+		p.transmit(to, frame, p.close(frame, wire.KindHello, hello.Put(p.Body(frame)), nil))
+		p.Pool.Release(frame)
+	}
+}
+
+func (p *port) Datagram(to *control.Peer, header *wire.Datagram, payload []byte) {
+	if frame, ok := p.take(); ok {
+		p.Unicast(to, frame, p.close(frame, wire.KindDatagram, header.Put(p.Body(frame)), payload))
+		p.Pool.Release(frame)
+	}
+}
+
+func (p *port) Probe(to control.Station, target wire.Addr, token uint32, seq wire.Seq) {
+	frame, ok := p.take()
+	if !ok {
+		return
+	}
+	header := wire.Header{Kind: wire.KindProbe, Length: wire.HeaderSize, Source: p.Addr, Seal: token, Lane: wire.Lane(target), Seq: seq}
+	header.Put(p.Body(frame))
+	p.transmit(to, frame, wire.HeaderSize)
+	p.Pool.Release(frame)
+	for _, plane := range p.planes {
+		if plane.probing = plane.up && len(plane.waiting) > 0; plane.probing {
+			plane.probe = plane.waiting[len(plane.waiting)-1].Frame
+		}
+	}
+}
+
+func (p *port) Probing() (stuck bool) {
+	for _, plane := range p.planes {
+		if plane.up && !plane.probing {
+			return false
+		}
+		stuck = stuck || plane.up
+	}
+	return stuck
+}
+
+func (p *port) JoinGroup(group wire.MAC) error {
+	for i, plane := range p.planes {
+		if err := plane.Join(group); err != nil {
+			p.leave(p.planes[:i], group)
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *port) LeaveGroup(group wire.MAC) { p.leave(p.planes, group) }
+
+func (p *port) leave(planes []*plane, group wire.MAC) {
+	for _, plane := range planes {
+		_ = plane.Leave(group) // a filter left open only lets in frames that are dropped here
+	}
+}
