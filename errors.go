@@ -1,0 +1,94 @@
+package midplane
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/midplane-net/midplane/internal/control"
+)
+
+// Errors to test for with [errors.Is].
+var (
+	// ErrClosed means that the handle or its node was closed.
+	ErrClosed = control.ErrClosed
+	// ErrNotActive means that a Sender was sending as the active, and the
+	// processor has since given up or lost the role. The new active opens its own.
+	ErrNotActive = control.ErrNotActive
+	// ErrLost means that a receiver may never consume some messages. It comes
+	// within a [DeliveryError].
+	ErrLost = errors.New("midplane: messages lost")
+	// ErrWouldBlock is TrySend's way of saying not now.
+	ErrWouldBlock = control.ErrWouldBlock
+	// ErrTooLarge means that a message is over a limit. Nothing of it was sent.
+	ErrTooLarge = control.ErrTooLarge
+	// ErrLimit means that the node has as many streams or members as it can.
+	ErrLimit = control.ErrLimit
+	// ErrNameInUse means that the service already has a listener on this node.
+	ErrNameInUse = control.ErrNameInUse
+	// ErrAddressInUse means that another running processor has this one's address.
+	ErrAddressInUse = control.ErrAddressInUse
+	// ErrSwitchover means that a planned switchover failed. One processor is
+	// active all the same.
+	ErrSwitchover = control.ErrSwitchover
+)
+
+// A DeliveryError names the receivers that keep a send or a flush from succeeding.
+type DeliveryError struct {
+	Name      string // of the group or the service
+	Receivers []Shortfall
+	// Err is [ErrLost], or whatever cut the wait short.
+	Err error
+}
+
+// A Shortfall is what one receiver has not consumed.
+type Shortfall struct {
+	Addr Addr
+	// First and Last are message ids. They are zero for a member that has not
+	// yet joined. Some messages between them may have been consumed.
+	First, Last uint64
+	// Lost is set if the sender has given those messages up. Otherwise they may
+	// still be consumed.
+	Lost   bool
+	Reason string
+}
+
+func (e *DeliveryError) Error() string {
+	receivers := make([]string, len(e.Receivers))
+	for i, r := range e.Receivers {
+		receivers[i] = r.String()
+	}
+	return fmt.Sprintf("%v: %q: %s", e.Err, e.Name, strings.Join(receivers, "; "))
+}
+
+func (e *DeliveryError) Unwrap() error { return e.Err }
+
+func (s Shortfall) String() string {
+	switch {
+	case s.Last == 0:
+		return fmt.Sprintf("%v has not joined (%s)", s.Addr, s.Reason)
+	case s.Lost:
+		return fmt.Sprintf("%v may have missed %s (%s)", s.Addr, idRange(s.First, s.Last), s.Reason)
+	}
+	return fmt.Sprintf("%v has not consumed %s (%s)", s.Addr, idRange(s.First, s.Last), s.Reason)
+}
+
+// A GapError tells a receiver, in stream order, of messages that it will not
+// get. It is the one error after which receiving goes on.
+type GapError struct {
+	From        Addr
+	Stream      uint64
+	First, Last uint64 // message ids
+	Reason      string
+}
+
+func (e *GapError) Error() string {
+	return fmt.Sprintf("midplane: missed %s from %v (%s)", idRange(e.First, e.Last), e.From, e.Reason)
+}
+
+func idRange(first, last uint64) string {
+	if first == last {
+		return fmt.Sprintf("message %d", first)
+	}
+	return fmt.Sprintf("messages %d to %d", first, last)
+}

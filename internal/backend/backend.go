@@ -1,0 +1,73 @@
+// Package backend is what the public API stands on: an engine in this process,
+// or the card's daemon. Both share rings with each handle, and differ only in
+// these calls.
+package backend
+
+import (
+	"context"
+
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/ring"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// A Node is safe for concurrent use, and so are its handles.
+type Node interface {
+	OpenSender(spec control.SenderSpec) (Sender, error)
+	OpenReceiver(spec control.ReceiverSpec) (Receiver, error)
+
+	Status() (inspect.Status, error)
+	Peers() ([]inspect.Peer, error)
+	Streams() ([]inspect.Stream, error)
+	// Events returns the remembered events after the one with that number. With
+	// wait set, it waits until there is any.
+	Events(ctx context.Context, after uint64, wait bool) ([]inspect.Event, error)
+
+	Switchover(ctx context.Context) error
+	AddHook(hook Hook) (remove func(), err error)
+	SetRole(role wire.Role) error
+	SetKeys(keys []wire.Key) error
+
+	// Close must follow that of every Sender. Receivers may be closed later.
+	Close() error
+}
+
+// A Hook is an application's task in a planned switchover.
+type Hook func(ctx context.Context, stage control.HookStage) error
+
+// A Waiter connects a handle to the engine.
+type Waiter interface {
+	// Kick has the engine look at the handle's rings.
+	Kick()
+	// Wait returns nil once ready does, which it calls whenever the engine has
+	// changed the handle's rings. It first sends what a burst has held back.
+	Wait(ctx context.Context, ready func() bool) error
+	// Wake has every Wait call ready again.
+	Wake()
+}
+
+// A Sender is the engine's end of a sending handle.
+type Sender interface {
+	Waiter
+	Outbox() ring.Outbox
+	// Report describes the stream, and returns why it takes no more messages.
+	Report() (inspect.Stream, error)
+	ChangeMembers(add, remove []wire.Addr) error
+	Forgive(addr wire.Addr, end uint64) error
+	// Shut takes no more messages. The stream ends by itself, and until Close it
+	// can still be waited for and reported on.
+	Shut()
+	Close()
+}
+
+// A Receiver is the engine's end of a receiving handle.
+type Receiver interface {
+	Waiter
+	Inbox() (*ring.Cursors, control.Source)
+	// Poisons reports whether consumed messages are to be overwritten, to catch
+	// an application that keeps them.
+	Poisons() bool
+	// Close frees the deliveries, which must no longer be in use.
+	Close()
+}

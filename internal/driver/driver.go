@@ -1,0 +1,205 @@
+// Package driver gives an engine a clock and goroutines.
+//
+// There is one engine and one lock. Whichever caller sends or waits turns it,
+// so that a message needs no task switch on its way. One background goroutine
+// turns it when nobody else does, and is the only one that sleeps in the
+// kernel. Application code never runs under the lock.
+package driver
+
+import (
+	"context"
+	cryptorand "crypto/rand"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/backend"
+	"github.com/midplane-net/midplane/internal/clock"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/internal/engine"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// A Transport connects a node to a chassis.
+type Transport interface {
+	Attach(settings *control.Settings) (*Attachment, error)
+}
+
+// An Attachment is a node's NICs.
+type Attachment struct {
+	NICs    []engine.NIC
+	Sleeper engine.Sleeper
+	// Describe adds to a status what only the transport knows.
+	Describe func(status *inspect.Status)
+	Close    func() error
+	// Poison asks that consumed messages be overwritten.
+	Poison bool
+}
+
+// Goodbye is said several times, since nobody will be there to say it again.
+const (
+	goodbyes   = 5
+	goodbyeGap = 200 * time.Microsecond
+)
+
+// A Driver runs one node in this process. It implements [backend.Node].
+type Driver struct {
+	attachment *Attachment
+	stopped    chan struct{} // closed when err is set
+	running    sync.WaitGroup
+	// nics is read-locked by calls to the NICs outside mu, so that they are not
+	// closed meanwhile.
+	nics sync.RWMutex
+	pace pace
+
+	mu     sync.Mutex
+	engine *engine.Engine
+	err    error // why the node has stopped
+	// users counts the node itself and its open receivers, whose messages lie in
+	// the NICs' memory. The last one frees it.
+	users  int
+	closed bool
+	events eventLog
+	hooks  []*backend.Hook
+}
+
+// Open starts a node. It returns once the node has a role, or has gone without
+// one for a while, as it does without a carrier.
+func Open(settings control.Settings, transport Transport) (*Driver, error) {
+	attachment, err := transport.Attach(&settings)
+	if err != nil {
+		return nil, err
+	}
+	d := &Driver{attachment: attachment, stopped: make(chan struct{}), users: 1}
+	var seed [32]byte
+	cryptorand.Read(seed[:])
+	if d.engine, err = engine.New(settings, attachment.NICs, (*host)(d), rand.New(rand.NewChaCha8(seed)), clock.Now()); err != nil {
+		_ = attachment.Close() // the first error is the one that matters
+		return nil, err
+	}
+	d.running.Go(d.background)
+
+	ctx, cancel := context.WithTimeout(context.Background(), 3*max(settings.LinkTolerance, settings.HangTimeout))
+	defer cancel()
+	d.events.bell.Wait(ctx, d.stopped, func() bool {
+		status, _ := d.Status()
+		return status.Role != wire.Starting
+	})
+	if err := d.Err(); err != nil {
+		_ = d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+// Err returns why the node has stopped, or nil.
+func (d *Driver) Err() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.err
+}
+
+// Stopped is closed once the node has stopped.
+func (d *Driver) Stopped() <-chan struct{} { return d.stopped }
+
+// stop must be called under the lock.
+func (d *Driver) stop(err error) {
+	if d.err == nil {
+		d.err = err
+		close(d.stopped)
+		d.attachment.Sleeper.Wake()
+	}
+}
+
+// Close implements [backend.Node].
+func (d *Driver) Close() error {
+	for range goodbyes {
+		if d.Do(func(e *engine.Engine) { e.SayGoodbye() }) != nil {
+			break
+		}
+		time.Sleep(goodbyeGap)
+	}
+	d.mu.Lock()
+	d.stop(control.ErrClosed)
+	again := d.closed
+	d.closed = true
+	d.mu.Unlock()
+	if again {
+		return nil
+	}
+	d.running.Wait()
+	return d.release()
+}
+
+func (d *Driver) release() error {
+	d.mu.Lock()
+	d.users--
+	last := d.users == 0
+	d.mu.Unlock()
+	if !last {
+		return nil
+	}
+	d.nics.Lock()
+	defer d.nics.Unlock()
+	return d.attachment.Close()
+}
+
+// query returns what f makes of the engine.
+func query[T any](d *Driver, f func(*engine.Engine) T) (result T, err error) {
+	err = d.Do(func(e *engine.Engine) { result = f(e) })
+	return result, err
+}
+
+// Status implements [backend.Node].
+func (d *Driver) Status() (inspect.Status, error) {
+	return query(d, func(e *engine.Engine) inspect.Status {
+		status := e.Status()
+		status.LastEvent = d.events.last
+		d.attachment.Describe(&status)
+		return status
+	})
+}
+
+// Peers implements [backend.Node].
+func (d *Driver) Peers() ([]inspect.Peer, error) {
+	return query(d, func(e *engine.Engine) []inspect.Peer { return e.Slow.DescribePeers() })
+}
+
+// Streams implements [backend.Node].
+func (d *Driver) Streams() ([]inspect.Stream, error) {
+	return query(d, func(e *engine.Engine) []inspect.Stream {
+		e.Fast.Collect()
+		return e.Fast.Streams()
+	})
+}
+
+// SetRole implements [backend.Node].
+func (d *Driver) SetRole(role wire.Role) error {
+	refusal, err := query(d, func(e *engine.Engine) error { return e.Slow.SetRole(role) })
+	if err != nil {
+		return err
+	}
+	return refusal
+}
+
+// SetKeys implements [backend.Node].
+func (d *Driver) SetKeys(keys []wire.Key) error {
+	return d.Do(func(e *engine.Engine) { e.SetKeys(keys) })
+}
+
+// Switchover implements [backend.Node].
+func (d *Driver) Switchover(ctx context.Context) error {
+	outcome := make(chan error, 1)
+	if err := d.Do(func(e *engine.Engine) { e.Slow.Switchover(func(err error) { outcome <- err }) }); err != nil {
+		return err
+	}
+	select {
+	case err := <-outcome:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-d.stopped:
+		return d.Err()
+	}
+}

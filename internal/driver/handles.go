@@ -1,0 +1,108 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/midplane-net/midplane/fastpath"
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/backend"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/internal/engine"
+	"github.com/midplane-net/midplane/ring"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// inboxSize is how many deliveries an application can take between turns.
+const inboxSize = 128
+
+type waiter struct {
+	driver *Driver
+	bell   backend.Bell
+}
+
+func (w *waiter) notify() { w.driver.pace.ring(&w.bell) }
+
+func (w *waiter) Wake() { w.bell.Ring() }
+
+func (w *waiter) Wait(ctx context.Context, ready func() bool) error {
+	return w.driver.wait(ctx, &w.bell, ready)
+}
+
+type sender struct {
+	waiter
+	outbox ring.Outbox
+	stream *fastpath.Sender
+}
+
+// OpenSender implements [backend.Node].
+func (d *Driver) OpenSender(spec control.SenderSpec) (backend.Sender, error) {
+	s := &sender{waiter: waiter{driver: d}, outbox: ring.NewOutbox(spec.QueueBytes)}
+	var refusal error
+	err := d.Do(func(e *engine.Engine) {
+		s.stream, refusal = e.Fast.OpenSender(spec, ring.Reader{Outbox: s.outbox}, s.notify)
+	})
+	if err := cmp.Or(err, refusal); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *sender) Outbox() ring.Outbox { return s.outbox }
+
+func (s *sender) Kick() { s.driver.kick(s.stream) }
+
+func (s *sender) Report() (report inspect.Stream, err error) {
+	d := s.driver
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return s.stream.Report(), cmp.Or(s.stream.Err(), d.err)
+}
+
+func (s *sender) ChangeMembers(add, remove []wire.Addr) error {
+	refusal, err := query(s.driver, func(*engine.Engine) error { return s.stream.ChangeMembers(add, remove) })
+	return cmp.Or(err, refusal)
+}
+
+func (s *sender) Forgive(addr wire.Addr, end uint64) error {
+	return s.driver.Do(func(*engine.Engine) { s.stream.Forgive(addr, end) })
+}
+
+func (s *sender) Shut() {
+	_ = s.driver.Do(func(*engine.Engine) { s.stream.Close() }) // Report has the error
+}
+
+func (s *sender) Close() {}
+
+type receiver struct {
+	waiter
+	cursors ring.Cursors
+	queue   *ring.Queue[control.Delivery]
+	inbox   *fastpath.Receiver
+}
+
+// OpenReceiver implements [backend.Node].
+func (d *Driver) OpenReceiver(spec control.ReceiverSpec) (backend.Receiver, error) {
+	r := &receiver{waiter: waiter{driver: d}, queue: ring.NewQueue[control.Delivery](inboxSize)}
+	var refusal error
+	err := d.Do(func(e *engine.Engine) {
+		if r.inbox, refusal = e.Fast.OpenReceiver(spec, &r.cursors, r.queue, r.notify); refusal == nil {
+			d.users++
+		}
+	})
+	if err := cmp.Or(err, refusal); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *receiver) Inbox() (*ring.Cursors, control.Source) { return &r.cursors, r.queue }
+
+func (r *receiver) Poisons() bool { return r.driver.attachment.Poison }
+
+func (r *receiver) Kick() { _ = r.driver.Do(nil) } // Wait reports a stopped node
+
+func (r *receiver) Close() {
+	_ = r.driver.Do(func(*engine.Engine) { r.inbox.Close() }) // a stopped node frees all at once
+	_ = r.driver.release()
+}

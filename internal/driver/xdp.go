@@ -1,0 +1,83 @@
+package driver
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/internal/engine"
+	"github.com/midplane-net/midplane/xdp"
+)
+
+// XDP is the transport of AF_XDP sockets, with one interface for each plane.
+type XDP struct {
+	Interfaces []string
+	Mode       xdp.Mode
+}
+
+// Attach implements [Transport].
+func (t XDP) Attach(settings *control.Settings) (*Attachment, error) {
+	var ports []*xdp.Port
+	closePorts := func() (err error) {
+		for _, port := range ports {
+			err = errors.Join(err, port.Close())
+		}
+		return err
+	}
+	attachment := &Attachment{}
+	for plane, name := range t.Interfaces {
+		config := xdp.Config{Interface: name, EtherType: settings.Ethernet.EtherType, VLAN: settings.Ethernet.VLAN, Mode: t.Mode, Frames: settings.Frames()}
+		if plane > 0 {
+			config.Frames = engine.SparePlaneFrames
+		}
+		port, err := xdp.Open(config)
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("midplane: %w", err), closePorts())
+		}
+		ports, attachment.NICs = append(ports, port), append(attachment.NICs, port)
+	}
+	poller, err := xdp.NewPoller(ports...)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("midplane: %w", err), closePorts())
+	}
+	attachment.Sleeper = poller
+	attachment.Close = func() error { return errors.Join(poller.Close(), closePorts()) }
+	attachment.Describe = func(status *inspect.Status) {
+		status.Transport = fmt.Sprintf("AF_XDP (%v)", ports[0].Mode())
+		for i, port := range ports {
+			status.Planes[i].Interface = t.Interfaces[i]
+			if stats, err := port.Stats(); err == nil { // there are none while the interface is gone
+				status.Planes[i].Counters = counters(stats)
+			}
+		}
+	}
+	return attachment, nil
+}
+
+func counters(stats xdp.Stats) map[string]uint64 {
+	program, sockets := stats.Program, stats.Sockets
+	named := map[string]uint64{
+		"xdp_redirected":         program.Redirected,
+		"xdp_passed":             program.Passed,
+		"xdp_not_joined":         program.NotJoined,
+		"xdp_not_for_us":         program.NotForUs,
+		"xdp_no_socket":          program.NoSocket,
+		"xdp_probes_answered":    program.ProbesAnswered,
+		"xdp_probes_malformed":   program.ProbesMalformed,
+		"xdp_probes_misdirected": program.ProbesMisdirected,
+		"xdp_probes_expired":     program.ProbesExpired,
+		"rx_dropped":             sockets.RxDropped,
+		"rx_ring_full":           sockets.RxRingFull,
+		"rx_invalid":             sockets.RxInvalid,
+		"rx_fill_ring_empty":     sockets.FillRingEmpty,
+		"tx_invalid":             sockets.TxInvalid,
+		"tx_abandoned":           stats.Abandoned,
+		"rebinds":                stats.Rebinds,
+	}
+	for errno, count := range stats.SendErrors {
+		named["tx_"+strings.ToLower(errno)] = count
+	}
+	return named
+}

@@ -1,0 +1,132 @@
+package handle
+
+import (
+	"time"
+
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/ring"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// A Consumer takes items from an inbox, one at a time: messages, and notices of
+// gaps.
+type Consumer struct {
+	// Envelope describes the item that Ready last found.
+	control.Envelope
+	// Popped counts deliveries, so that a user can tell when Envelope changes.
+	Popped uint64
+
+	cursors *ring.Cursors
+	source  control.Source
+	now     func() time.Duration
+
+	delivery   control.Delivery
+	index      uint32 // of its next item
+	rest       []byte // from that item on
+	previous   []byte // rest, before the last Take
+	generation uint32
+
+	// Items before position are taken or skipped. Those before inHand and from
+	// consumed on may be with the application.
+	position, inHand, consumed uint32
+	wasInHand                  uint32 // before the last Take
+}
+
+// NewConsumer returns the consumer of a new inbox.
+func NewConsumer(cursors *ring.Cursors, source control.Source, now func() time.Duration) Consumer {
+	return Consumer{cursors: cursors, source: source, now: now}
+}
+
+// Ready reports whether there is an item to take, skipping any that are revoked.
+func (c *Consumer) Ready() bool { return c.index < c.Count && c.Target == 0 || c.look() }
+
+func (c *Consumer) look() bool {
+	for {
+		if c.index == c.Count {
+			if !c.source.Pop(&c.delivery) {
+				return false
+			}
+			c.Envelope, c.index, c.rest = c.delivery.Envelope, 0, c.delivery.Data
+			c.Popped++
+		}
+		if !c.ForRole() {
+			return true
+		}
+		if c.generation = c.cursors.Generation(); c.Generation == c.generation {
+			return !c.Leased() || c.now() < time.Duration(c.cursors.Lease.Load())
+		}
+		c.skip()
+	}
+}
+
+// skip passes over what is left of a delivery.
+func (c *Consumer) skip() {
+	end := c.position + c.Count - c.index
+	for !c.cursors.Move(c.generation, c.position, end) {
+		c.generation = c.cursors.Generation()
+	}
+	c.position, c.index = end, c.Count
+	c.consumeSkipped()
+}
+
+func (c *Consumer) consumeSkipped() {
+	if c.consumed == c.inHand {
+		c.Consume(c.inHand)
+	}
+}
+
+// Take returns the bytes and the id of the item that Ready has just found. It
+// fails if there has been a revocation since, and then Ready must look again.
+func (c *Consumer) Take() (data []byte, id uint64, ok bool) {
+	if !c.cursors.Move(c.generation, c.position, c.position+1) {
+		c.generation = c.cursors.Generation()
+		return nil, 0, false
+	}
+	c.position++
+	c.inHand, c.wasInHand, c.previous = c.position, c.inHand, c.rest
+	if data = c.rest; c.Form == control.Packed {
+		data, c.rest = wire.NextMessage(c.rest)
+	}
+	c.index++
+	return data, c.First + uint64(c.index-1), true
+}
+
+// Position returns the position just after the item last taken.
+func (c *Consumer) Position() uint32 { return c.inHand }
+
+// Holds reports whether the item just before position is taken and unconsumed.
+func (c *Consumer) Holds(position uint32) bool { return position-c.consumed-1 < c.inHand-c.consumed }
+
+// Dismiss has the item last taken count as consumed once all before it are.
+func (c *Consumer) Dismiss() {
+	c.inHand = c.wasInHand
+	c.consumeSkipped()
+}
+
+// Consume marks the items before position as finished with.
+func (c *Consumer) Consume(position uint32) {
+	if position == c.inHand { // and so are any skipped since
+		position, c.inHand = c.position, c.position
+	}
+	c.consumed = position
+	c.cursors.Consume(position)
+}
+
+// PutBack undoes the last Take, which must be the last call.
+func (c *Consumer) PutBack() {
+	c.index, c.rest = c.index-1, c.previous
+	c.Repeats = max(c.Repeats, c.First+uint64(c.index)+1)
+	at := c.position - 1
+	c.inHand = c.wasInHand
+	c.cursors.Return(at, false)
+	for !c.cursors.Move(c.generation, c.position, at) {
+		// The engine has counted it as in hand, so it must be told otherwise.
+		if c.generation = c.cursors.Generation(); c.ForRole() {
+			c.cursors.Return(at, true)
+		}
+	}
+	c.position = at
+}
+
+// Urgent reports whether the engine wants a kick once everything is consumed.
+func (c *Consumer) Urgent() bool { return c.cursors.State.Load()&control.StateUrgent != 0 }

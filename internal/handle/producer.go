@@ -1,0 +1,105 @@
+// Package handle is an application's side of the rings that it shares with the
+// engine. Nothing here blocks or locks, so it serves an engine in the same
+// process, a daemon, and the simulator alike.
+package handle
+
+import (
+	"encoding/binary"
+
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/ring"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// A Result is what came of writing to an outbox.
+type Result uint8
+
+// The results.
+const (
+	Done Result = iota
+	Full        // try again when there is room
+	Shut        // the stream takes no more messages
+)
+
+// A Producer writes messages to an outbox.
+type Producer struct {
+	ring.Writer
+	// Last is the id of the last whole message written.
+	Last uint64
+}
+
+// NewProducer returns the producer of an empty outbox.
+func NewProducer(outbox ring.Outbox) Producer { return Producer{Writer: ring.Writer{Outbox: outbox}} }
+
+// Inline reports whether a message goes in with Put. Others go with PutChunk.
+func Inline(size int, priority wire.Priority) bool { return size <= control.MaxInline && priority == 0 }
+
+// chunkRoom keeps room for an abort behind each chunk.
+func chunkRoom(left int) int { return 2*control.ChunkHeaderSize + min(left, control.MaxInline) }
+
+// WholeRoom returns the room that all of a message needs at once.
+func WholeRoom(size int, priority wire.Priority) int {
+	if Inline(size, priority) {
+		return wire.PrefixSize + size
+	}
+	return size + (size/control.MaxInline+2)*control.ChunkHeaderSize
+}
+
+// Put writes an inline message.
+func (p *Producer) Put(message []byte) Result {
+	if !p.Fits(wire.PrefixSize + len(message)) {
+		return Full
+	}
+	if b := p.Contiguous(wire.PrefixSize + len(message)); b != nil {
+		copy(b[wire.PrefixSize:], message)
+		return p.Commit(b)
+	}
+	var prefix [wire.PrefixSize]byte
+	binary.BigEndian.PutUint16(prefix[:], uint16(len(message)))
+	p.Write(prefix[:])
+	p.Write(message)
+	return p.finish()
+}
+
+// Commit publishes a record from Contiguous, whose message is in place behind
+// the room for its prefix.
+func (p *Producer) Commit(record []byte) Result {
+	binary.BigEndian.PutUint16(record, uint16(len(record)-wire.PrefixSize))
+	p.Advance(len(record))
+	return p.finish()
+}
+
+func (p *Producer) finish() Result {
+	if !p.Publish() {
+		return Shut
+	}
+	p.Last++
+	return Done
+}
+
+// PutChunks writes as much of a message as there is room for, from offset on,
+// and returns the new offset. With Full it also returns the room to wait for.
+func (p *Producer) PutChunks(message []byte, priority wire.Priority, offset int) (_, room int, _ Result) {
+	for {
+		piece := message[offset:min(len(message), offset+control.MaxInline)]
+		if room := chunkRoom(len(piece)); !p.Fits(room) {
+			return offset, room, Full
+		}
+		header := control.Chunk{Priority: priority, Total: uint32(len(message)), Offset: uint32(offset), Size: uint16(len(piece))}.Bytes()
+		p.Write(header[:])
+		p.Write(piece)
+		if offset += len(piece); offset == len(message) {
+			return offset, 0, p.finish()
+		}
+		if !p.Publish() {
+			return offset, 0, Shut
+		}
+	}
+}
+
+// Abort discards a message of which PutChunks has written a part.
+func (p *Producer) Abort() {
+	header := control.AbortChunk.Bytes()
+	p.Write(header[:])
+	p.Publish()
+}

@@ -1,0 +1,57 @@
+package midplane
+
+import (
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// A Message is one message of a stream.
+type Message struct {
+	// Data is valid until the message is consumed or its Receiver is closed, and
+	// must not be changed. Copy what you keep.
+	Data []byte
+	// Stream and ID name the message on the whole chassis, and stay the same if
+	// it is repeated. Ids count from 1. A datagram's Stream is zero.
+	Stream, ID uint64
+	// From is the sending processor. It sent the message in that Role, Active or
+	// Standby, during the term with that counter.
+	From Addr
+	Term uint32
+	Role Role
+
+	Priority Priority
+	Datagram bool
+	// Repeat is set if this or an earlier application may have seen the message
+	// before, as after a takeover. Its effects may already be in place.
+	Repeat bool
+	// NewSender is set on the first message that a logical node sends as active
+	// from another processor than before, or after a restart. Unless the change
+	// was a planned switchover, the earlier sender's last messages may be missing.
+	NewSender bool
+
+	position uint32 // in the inbox, just after it
+}
+
+// senders remembers who last spoke as the active of each logical node.
+type senders map[Addr]wire.Tag
+
+// template returns what all messages of a delivery have in common, and whether
+// the first is from a new sender.
+func (known senders) template(e *control.Envelope) Message {
+	m := Message{Stream: e.Stream, From: e.From, Term: e.Authority.Term, Role: Standby, Priority: e.Priority, Datagram: e.Datagram}
+	if e.Authority.Active {
+		m.Role = Active
+		if before := known[e.From.Node()]; before != e.Sender {
+			m.NewSender, known[e.From.Node()] = before != 0, e.Sender
+		}
+	}
+	return m
+}
+
+func gapError(e *control.Envelope) error {
+	reason := "they were sent before this receiver joined"
+	if e.Reason != wire.ReasonNone && e.Reason != wire.ReasonNoReceiver {
+		reason = e.Reason.String()
+	}
+	return &GapError{From: e.From, Stream: e.Stream, First: e.First, Last: e.End - 1, Reason: reason}
+}

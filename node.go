@@ -1,0 +1,161 @@
+package midplane
+
+import (
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/backend"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/internal/driver"
+)
+
+// A Node is a processor's place on the chassis. It is safe for concurrent use.
+type Node struct {
+	backend backend.Node
+	addr    Addr
+
+	mu      sync.Mutex
+	handles map[io.Closer]struct{} // nil once closed
+	closing sync.Once
+}
+
+// Open starts a node that owns its interfaces, in this process. That needs
+// CAP_NET_RAW, CAP_NET_ADMIN and CAP_BPF.
+//
+// It returns when the node has found its peers and its role, in about 0.2 s.
+// With no carrier it returns after 3 s, and the node stays [Starting] until
+// there is one.
+func Open(config Config) (*Node, error) {
+	settings, err := config.settings()
+	if err != nil {
+		return nil, err
+	}
+	transport := config.Transport
+	if transport == nil {
+		transport = driver.XDP{Interfaces: slices.Clone(config.Interfaces), Mode: config.Mode}
+	}
+	running, err := driver.Open(settings, transport)
+	if err != nil {
+		return nil, err
+	}
+	return newNode(running, config.Addr), nil
+}
+
+func newNode(b backend.Node, addr Addr) *Node {
+	return &Node{backend: b, addr: addr, handles: map[io.Closer]struct{}{}}
+}
+
+// Addr returns this processor's address.
+func (n *Node) Addr() Addr { return n.addr }
+
+// NewGroup returns a sender whose every message goes to each member's
+// subscribers, and over the wire once. A member is a processor, or a logical
+// node, which stands for those of its processors that are up.
+//
+// The first send waits until every member has a subscriber. From then on the
+// slowest sets the pace, but one that falls silent or stalls is dropped, and
+// rejoins by itself when it is back.
+func (n *Node) NewGroup(name string, members []Addr, options ...Option) (*Group, error) {
+	spec := control.NewSenderSpec(inspect.Group, name)
+	spec.Members = slices.Clone(members)
+	sender, err := n.openSender(spec, options)
+	if err != nil {
+		return nil, err
+	}
+	return &Group{sender}, nil
+}
+
+// Connect returns a sender to a service. If to names a role, the connection
+// follows it through switchovers and takeovers. Messages wait, for the hold
+// time, while nothing listens; what a crashed listener had not consumed goes to
+// the next.
+func (n *Node) Connect(to Addr, service string, options ...Option) (*Sender, error) {
+	spec := control.NewSenderSpec(inspect.Connection, service)
+	spec.Target = to
+	return n.openSender(spec, options)
+}
+
+// Datagrams returns a sender to a service whose messages may be lost without a
+// word. Each must fit in one frame. None arrives twice or out of order.
+func (n *Node) Datagrams(to Addr, service string, options ...Option) (*Sender, error) {
+	spec := control.NewSenderSpec(inspect.Datagram, service)
+	spec.Target = to
+	return n.openSender(spec, options)
+}
+
+// Subscribe returns a receiver of the groups with that name, from any sender
+// that has this processor as a member. Each subscriber gets every message.
+func (n *Node) Subscribe(group string) (*Receiver, error) {
+	return n.openReceiver(control.ReceiverSpec{Name: group, Group: true, PID: os.Getpid()})
+}
+
+// Listen returns the receiver of a service: of every connection and datagram to
+// this processor, or to whichever role it has at the time. It lasts across
+// changes of role.
+func (n *Node) Listen(service string) (*Receiver, error) {
+	return n.openReceiver(control.ReceiverSpec{Name: service, PID: os.Getpid()})
+}
+
+// SetKeys replaces the keys of a running node. To change a chassis's key with
+// no message lost, take every node from {old} to {old, new}, then every node to
+// {new, old}, then every node to {new}.
+func (n *Node) SetKeys(keys ...Key) error {
+	converted, err := wireKeys(keys, false)
+	if err != nil {
+		return err
+	}
+	return n.backend.SetKeys(converted)
+}
+
+// track has the node close a new handle when it closes itself.
+func (n *Node) track(handle io.Closer) error {
+	n.mu.Lock()
+	open := n.handles != nil
+	if open {
+		n.handles[handle] = struct{}{}
+	}
+	n.mu.Unlock()
+	if !open {
+		return errors.Join(ErrClosed, handle.Close())
+	}
+	return nil
+}
+
+func (n *Node) untrack(handle io.Closer) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.handles, handle)
+}
+
+// Close closes every handle, returning their errors, and leaves the chassis. If
+// the node was active, its mate takes over at once. To have nothing repeated,
+// call [Node.Switchover] first.
+func (n *Node) Close() (err error) {
+	n.closing.Do(func() {
+		n.mu.Lock()
+		handles := slices.Collect(maps.Keys(n.handles))
+		n.handles = nil
+		n.mu.Unlock()
+		// Senders go first, since they may be waiting for this node's own receivers.
+		err = errors.Join(closeAll[*Sender](handles), closeAll[*Receiver](handles), n.backend.Close())
+	})
+	return err
+}
+
+// closeAll closes the handles of one type side by side, since each may wait.
+func closeAll[T io.Closer](handles []io.Closer) error {
+	errs := make([]error, len(handles))
+	var closing sync.WaitGroup
+	for i, handle := range handles {
+		if _, ok := handle.(T); ok {
+			closing.Go(func() { errs[i] = handle.Close() })
+		}
+	}
+	closing.Wait()
+	return errors.Join(errs...)
+}

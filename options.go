@@ -1,0 +1,74 @@
+package midplane
+
+import (
+	"math"
+	"time"
+
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// Limits on what can be sent.
+const (
+	MaxMessage = wire.MaxMessage   // bytes; a datagram must fit in one frame
+	MaxClaim   = control.MaxInline // bytes
+	MaxName    = wire.MaxName      // bytes in the name of a group or a service
+)
+
+// A Priority ranks streams and messages.
+type Priority = wire.Priority
+
+// The priorities.
+const (
+	Normal Priority = iota
+	Elevated
+	High
+	Urgent
+)
+
+// Forever is a hold or stall time that never runs out.
+const Forever = time.Duration(math.MaxInt64)
+
+// An Option changes one of a [Sender]'s defaults.
+type Option func(*control.SenderSpec)
+
+// WithPriority sends the stream ahead of those with a lower priority. The
+// default is [Normal].
+func WithPriority(priority Priority) Option {
+	return func(s *control.SenderSpec) { s.Priority = priority }
+}
+
+// WithQueueSize sets how many bytes of messages may wait to be sent: a power of
+// two from 64 KiB to 64 MiB. The default is 256 KiB.
+func WithQueueSize(bytes int) Option {
+	return func(s *control.SenderSpec) { s.QueueBytes = bytes }
+}
+
+// WithAckConditions sets when receivers acknowledge unasked: after so many
+// messages, so long after their last acknowledgement, and at once for a message
+// of that priority or above. Zero switches a condition off. The defaults are
+// 8192, 1 ms and [High].
+func WithAckConditions(messages uint32, delay time.Duration, priority Priority) Option {
+	micros := uint32(min(max(delay+time.Microsecond-1, 0)/time.Microsecond, math.MaxUint32))
+	return func(s *control.SenderSpec) {
+		s.Ack = wire.AckConditions{Messages: messages, Micros: micros, Priority: priority}
+	}
+}
+
+// WithStallTime sets how long a group waits for a member that has messages and
+// consumes none, before it drops the member. The default is 10 s.
+func WithStallTime(d time.Duration) Option {
+	return func(s *control.SenderSpec) { s.Stall = d }
+}
+
+// WithMaxLag has a group drop a member that has not consumed a message this long
+// after it was sent, when another has. By default the slowest sets the pace.
+func WithMaxLag(d time.Duration) Option {
+	return func(s *control.SenderSpec) { s.MaxLag = d }
+}
+
+// WithHoldTime sets how long a connection keeps its messages while nothing
+// accepts them, before it reports them lost. The default is 60 s.
+func WithHoldTime(d time.Duration) Option {
+	return func(s *control.SenderSpec) { s.Hold = d }
+}

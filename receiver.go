@@ -1,0 +1,275 @@
+package midplane
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"iter"
+	"sync"
+	"sync/atomic"
+
+	"github.com/midplane-net/midplane/internal/backend"
+	"github.com/midplane-net/midplane/internal/clock"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/internal/handle"
+)
+
+var errBusyReceiver = errors.New("midplane: the receiver is already in use by a Messages loop or a Receive")
+
+// A Receiver receives a group or a service. One goroutine at a time reads it,
+// with Messages or with Receive. Ack and Close may be called from any.
+type Receiver struct {
+	node    *Node
+	backend backend.Receiver
+	closed  atomic.Bool
+	ready   func() bool // for Wait, made once
+
+	// A Messages loop has the rest to itself. Receive and Ack share it under mu.
+	mu       sync.Mutex
+	reading  bool // a loop or a Receive is running, and will finish a Close
+	looping  bool
+	consumer handle.Consumer
+	putBack  bool
+	senders  senders
+	template Message
+	popped   uint64 // the delivery that template is for
+	// lent holds the unconsumed messages, if they are to be poisoned.
+	lent    []Message
+	poisons bool
+}
+
+func (n *Node) openReceiver(spec control.ReceiverSpec) (*Receiver, error) {
+	if err := spec.Check(); err != nil {
+		return nil, err
+	}
+	b, err := n.backend.OpenReceiver(spec)
+	if err != nil {
+		return nil, err
+	}
+	cursors, source := b.Inbox()
+	r := &Receiver{node: n, backend: b, consumer: handle.NewConsumer(cursors, source, clock.Now), senders: senders{}, poisons: b.Poisons()}
+	r.ready = func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return r.closed.Load() || r.consumer.Ready()
+	}
+	if err := n.track(r); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Messages yields messages as they come. Each is consumed when the loop's body
+// ends, even by break or return, unless it panics or calls PutBack.
+//
+// After a [*GapError] the loop goes on. Any other error is the last item.
+func (r *Receiver) Messages(ctx context.Context) iter.Seq2[Message, error] {
+	return func(yield func(Message, error) bool) {
+		if err := r.enter(true); err != nil {
+			yield(Message{}, err)
+			return
+		}
+		inHand := false
+		defer func() {
+			if inHand {
+				r.giveBack()
+			}
+			r.exit()
+		}()
+		for more := true; more; {
+			var m Message
+			if err := r.interruption(ctx); err != nil {
+				yield(m, err)
+				return
+			}
+			if !r.consumer.Ready() {
+				if err := r.backend.Wait(ctx, r.ready); err != nil {
+					yield(m, err)
+					return
+				}
+				continue
+			}
+			if !r.take(&m) {
+				continue
+			}
+			inHand, r.putBack = true, false
+			more = yield(m, r.gap())
+			if inHand = false; r.putBack {
+				r.giveBack()
+			} else {
+				r.consume(m.position)
+			}
+		}
+	}
+}
+
+// PutBack, called in the body of a Messages loop, leaves the message in hand
+// unconsumed. It comes again as a repeat: next in this loop or a later one, or
+// to whoever receives in this application's place.
+func (r *Receiver) PutBack() { r.putBack = true }
+
+// Receive waits for at least one message, and fills as much of batch as it can.
+// The messages stay unconsumed until Ack. Senders wait for that, and so does a
+// planned switchover.
+//
+// A [*GapError] comes alone, in its place in the order.
+func (r *Receiver) Receive(ctx context.Context, batch []Message) (int, error) {
+	if err := r.enter(false); err != nil {
+		return 0, err
+	}
+	defer r.exit()
+	for {
+		if err := r.interruption(ctx); err != nil {
+			return 0, err
+		}
+		if n, err := r.fill(batch); n > 0 || err != nil || len(batch) == 0 {
+			return n, err
+		}
+		if err := r.backend.Wait(ctx, r.ready); err != nil {
+			return 0, err
+		}
+	}
+}
+
+func (r *Receiver) fill(batch []Message) (n int, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c := &r.consumer
+	for n < len(batch) && c.Ready() && (n == 0 || c.Form != control.Gap) {
+		if !r.take(&batch[n]) {
+			continue
+		}
+		if err := r.gap(); err != nil {
+			c.Dismiss()
+			return 0, err
+		}
+		n++
+	}
+	return n, nil
+}
+
+// Ack consumes a message from Receive, and all before it.
+func (r *Receiver) Ack(m Message) error {
+	r.mu.Lock()
+	switch {
+	case r.closed.Load():
+		r.mu.Unlock()
+		return ErrClosed
+	case r.looping:
+		r.mu.Unlock()
+		return errBusyReceiver
+	case m.From != 0 && r.consumer.Holds(m.position):
+		r.consume(m.position)
+	}
+	kick := r.consumer.Urgent()
+	r.mu.Unlock()
+	if kick {
+		r.backend.Kick()
+	}
+	return nil
+}
+
+// Close stops receiving. A service's unconsumed messages go to its next
+// listener; a group's sender is told of them as lost. If a Messages loop is
+// running, the message in hand stays valid, and the loop finishes the closing.
+func (r *Receiver) Close() error {
+	r.mu.Lock()
+	again, reading := r.closed.Swap(true), r.reading
+	r.mu.Unlock()
+	switch {
+	case again:
+	case reading:
+		r.backend.Wake()
+	default:
+		r.free()
+	}
+	return nil
+}
+
+func (r *Receiver) free() {
+	r.backend.Close()
+	r.node.untrack(r)
+}
+
+func (r *Receiver) enter(looping bool) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.closed.Load():
+		return ErrClosed
+	case r.reading:
+		return errBusyReceiver
+	}
+	r.reading, r.looping = true, looping
+	return nil
+}
+
+func (r *Receiver) exit() {
+	r.mu.Lock()
+	closed, kick := r.closed.Load(), r.looping && r.consumer.Urgent()
+	r.reading, r.looping = false, false
+	r.mu.Unlock()
+	if closed {
+		r.free()
+	} else if kick {
+		r.backend.Kick()
+	}
+}
+
+func (r *Receiver) interruption(ctx context.Context) error {
+	if r.closed.Load() {
+		return ErrClosed
+	}
+	return ctx.Err()
+}
+
+// take takes the item that is ready, which is a message unless gap says
+// otherwise. It fails if a revocation has come in between.
+func (r *Receiver) take(m *Message) bool {
+	c := &r.consumer
+	data, id, ok := c.Take()
+	if !ok {
+		return false
+	}
+	if c.Form == control.Gap {
+		*m = Message{position: c.Position()}
+		return true
+	}
+	if r.popped == c.Popped {
+		r.template.NewSender = r.template.NewSender && id == r.template.ID
+	} else {
+		r.popped, r.template = c.Popped, r.senders.template(&c.Envelope)
+		r.template.ID = id
+	}
+	*m = r.template
+	m.Data, m.ID, m.Repeat, m.position = data, id, id < c.Repeats, c.Position()
+	if r.poisons {
+		m.Data = bytes.Clone(data)
+		r.lent = append(r.lent, *m)
+	}
+	return true
+}
+
+func (r *Receiver) gap() error {
+	if r.consumer.Form != control.Gap {
+		return nil
+	}
+	return gapError(&r.consumer.Envelope)
+}
+
+func (r *Receiver) consume(position uint32) {
+	r.consumer.Consume(position)
+	for len(r.lent) > 0 && !r.consumer.Holds(r.lent[0].position) {
+		for i := range r.lent[0].Data {
+			r.lent[0].Data[i] = 0xdd
+		}
+		r.lent = r.lent[1:]
+	}
+}
+
+func (r *Receiver) giveBack() {
+	if r.poisons && r.consumer.Form != control.Gap {
+		r.lent = r.lent[:len(r.lent)-1]
+	}
+	r.consumer.PutBack()
+}

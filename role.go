@@ -1,0 +1,63 @@
+package midplane
+
+import (
+	"context"
+	"iter"
+
+	"github.com/midplane-net/midplane/internal/control"
+)
+
+// A RoleState is a processor's role, and the counter of the highest term known
+// for its logical node. Each takeover and switchover begins a higher term.
+type RoleState struct {
+	Role Role
+	Term uint32
+}
+
+// WatchRole yields the current role, and then the new one after each change. A
+// watcher that is slow sees only the latest. An error is the last item.
+func (n *Node) WatchRole(ctx context.Context) iter.Seq2[RoleState, error] {
+	return watch(ctx, n, func() (map[Addr]RoleState, error) {
+		status, err := n.Status()
+		return map[Addr]RoleState{n.addr: {status.Role, status.Term}}, err
+	})
+}
+
+// Switchover swaps the roles of this processor and its mate, whichever is
+// active. Each message to the logical node is consumed exactly once, the old
+// active's before the new one's. Senders opened as active fail with
+// [ErrNotActive] afterwards, but what they had taken still arrives.
+//
+// If ctx ends first, the switchover goes on.
+func (n *Node) Switchover(ctx context.Context) error { return n.backend.Switchover(ctx) }
+
+// SwitchoverHooks are an application's own tasks in a planned switchover. Either
+// may be nil. An error, or taking longer than [Config.SwitchoverTimeout], fails
+// the switchover. A takeover runs neither.
+type SwitchoverHooks struct {
+	// Leaving runs on the active, once it has consumed its last message as
+	// active. It may still send as active.
+	Leaving func(ctx context.Context) error
+	// Arriving runs on the standby after that, just before it takes the role.
+	Arriving func(ctx context.Context) error
+}
+
+// OnSwitchover has hooks run in each planned switchover, whoever starts it,
+// until remove is called.
+func (n *Node) OnSwitchover(hooks SwitchoverHooks) (remove func(), err error) {
+	return n.backend.AddHook(func(ctx context.Context, stage control.HookStage) error {
+		task := hooks.Leaving
+		if stage == control.Arriving {
+			task = hooks.Arriving
+		}
+		if task == nil {
+			return nil
+		}
+		return task(ctx)
+	})
+}
+
+// SetRole makes this processor [Active] or [Standby] on the word of an arbiter,
+// such as a hardware mastership signal. Making it active is a takeover: nothing
+// is lost, but messages may be repeated.
+func (n *Node) SetRole(role Role) error { return n.backend.SetRole(role) }
