@@ -66,6 +66,7 @@ func (rs Results) WriteCharts(directory string) error {
 
 func (rs Results) drawBars(chart barChart, path string) error {
 	p := newPlot(chart.title, chart.unit)
+	p.Y.Tick.Marker = plot.TickerFunc(evenTicks)
 	scenarios, systems := rs.scenarios(), rs.systems()
 	for i, name := range systems {
 		heights := make(plotter.Values, len(scenarios))
@@ -114,12 +115,37 @@ func (rs Results) drawPercentiles(name, title, path string) error {
 	return save(p, columns, path)
 }
 
-// roundTicks labels a logarithmic axis at 1, 2 and 5 of each decade.
+// roundNumbers yields 1, 2 and 5 of each decade, without end.
+func roundNumbers(yield func(float64) bool) {
+	for decade := 0.001; yield(decade) && yield(2*decade) && yield(5*decade); {
+		decade *= 10
+	}
+}
+
+func tick(value float64) plot.Tick { return plot.Tick{Value: value, Label: format(value, true)} }
+
+// roundTicks suits a logarithmic axis.
 func roundTicks(_, highest float64) (ticks []plot.Tick) {
-	for decade := 1.0; decade <= highest; decade *= 10 {
-		for _, value := range []float64{decade, 2 * decade, 5 * decade} {
-			ticks = append(ticks, plot.Tick{Value: value, Label: format(value, true)})
+	for value := range roundNumbers {
+		if value > highest {
+			break
 		}
+		ticks = append(ticks, tick(value))
+	}
+	return ticks
+}
+
+// evenTicks suits a linear axis from zero.
+func evenTicks(_, highest float64) (ticks []plot.Tick) {
+	const most = 8
+	var step float64
+	for step = range roundNumbers {
+		if most*step >= highest {
+			break
+		}
+	}
+	for i := range most + 1 {
+		ticks = append(ticks, tick(float64(i)*step))
 	}
 	return ticks
 }
@@ -127,17 +153,18 @@ func roundTicks(_, highest float64) (ticks []plot.Tick) {
 func newPlot(title, unit string) *plot.Plot {
 	p := plot.New()
 	p.Title.Text, p.Y.Label.Text = title, unit
-	p.Legend.Top = true
+	// Names to the right of their colours stay clear of them in any font.
+	p.Legend.Top, p.Legend.Left, p.Legend.Padding = true, true, vg.Millimeter
 	grid := plotter.NewGrid()
 	grid.Vertical.Color, grid.Horizontal.Color = nil, color.Gray{Y: 0xe0}
 	p.Add(grid)
 	return p
 }
 
-// save labels the columns, and leaves room on the right for the legend.
+// save labels the columns, and leaves room on the left for the legend.
 func save(p *plot.Plot, columns []string, path string) error {
 	p.NominalX(columns...)
-	p.X.Min, p.X.Max = -0.4, float64(len(columns))-0.2
+	p.X.Min, p.X.Max = -0.4-float64(len(columns))/6, float64(len(columns))-0.5
 	return p.Save(chartWidth, chartHeight, path)
 }
 
