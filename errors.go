@@ -31,6 +31,15 @@ var (
 	// ErrSwitchover means that a planned switchover failed. One processor is
 	// active all the same.
 	ErrSwitchover = control.ErrSwitchover
+	// ErrPermission means that this process may not connect to the daemon, or
+	// that the call is only for root and the daemon's user.
+	ErrPermission = control.ErrPermission
+	// ErrDaemonRestarted means that the daemon went away under a node from
+	// [Dial], which says what that costs.
+	ErrDaemonRestarted = control.ErrDaemonRestarted
+	// ErrEvicted means that the daemon disconnected this process for good: see
+	// [Node.Evict].
+	ErrEvicted = control.ErrEvicted
 )
 
 // A DeliveryError names the receivers that keep a send or a flush from succeeding.

@@ -13,4 +13,8 @@ var (
 	ErrWouldBlock   = errors.New("midplane: cannot send without waiting")
 	ErrSwitchover   = errors.New("midplane: switchover failed")
 	ErrCorrupt      = errors.New("midplane: the send queue was overwritten")
+
+	ErrPermission      = errors.New("midplane: permission denied")
+	ErrDaemonRestarted = errors.New("midplane: the card's daemon stopped or restarted")
+	ErrEvicted         = errors.New("midplane: the daemon disconnected this process")
 )
