@@ -66,8 +66,11 @@ func wantRows(t *testing.T, output []byte, want string) {
 func TestInTheLab(t *testing.T) {
 	labtest.Require(t)
 	charts := t.TempDir()
-	wait := start(t, (*exec.Cmd).Start, "--scenario=fanout3-64,incast2-100,rtt", "--systems=floor,tcp,aeron", "--charts", charts)
-	wantRows(t, wait(), "fanout3-64/floor fanout3-64/tcp incast2-100/tcp rtt/floor rtt/tcp")
+	wait := start(t, (*exec.Cmd).Start, "--scenario=fanout3-64,incast2-100,rtt", "--systems=midplane,floor,tcp,aeron", "--charts", charts)
+	wantRows(t, wait(), `
+		fanout3-64/midplane fanout3-64/floor fanout3-64/tcp
+		incast2-100/midplane incast2-100/tcp
+		rtt/midplane rtt/floor rtt/tcp`)
 	for _, name := range []string{"throughput-members.svg", "rtt.svg"} {
 		if _, err := os.Stat(filepath.Join(charts, name)); err != nil {
 			t.Error(err)

@@ -15,7 +15,7 @@ import (
 )
 
 // All lists the systems in the order of the report.
-var All = []*System{floor, tcp, tcpTSO, udp, aeron, aeron64k, norm, keepalived}
+var All = []*System{embedded, floor, tcp, tcpTSO, udp, aeron, aeron64k, norm, keepalived}
 
 var (
 	throughputOnly = []workload.Kind{workload.Throughput}

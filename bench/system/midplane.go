@@ -1,0 +1,112 @@
+package system
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+
+	"github.com/midplane-net/midplane"
+	"github.com/midplane-net/midplane/bench/workload"
+)
+
+// embedded is midplane in the worker's own process, with default settings, a
+// key, and a plain Send loop.
+var embedded = &System{
+	Name:  "midplane",
+	Kinds: append([]workload.Kind{workload.Failover, workload.Switchover}, messageKinds...),
+	// Several receivers need their core more than the sender does.
+	BothCores: func(job workload.Job) bool { return !job.Multicast() },
+	open: func(job workload.Job) (workload.Endpoint, error) {
+		node, err := midplane.Open(midplane.Config{
+			Interfaces: []string{job.Station().Interface},
+			Addr:       midplaneAddr(job, job.Self),
+			Keys:       []midplane.Key{sha256.Sum256([]byte("the benchmark has no secrets"))},
+		})
+		if err != nil {
+			return nil, err
+		}
+		return openMidplane(job, node)
+	},
+}
+
+// midplaneAddr gives each worker a logical node of its own, except a standby.
+func midplaneAddr(job workload.Job, worker int) midplane.Addr {
+	if job.Kind.Redundant() && worker > job.Senders {
+		return midplaneAddr(job, job.Senders).Mate()
+	}
+	return midplane.MustParseAddr(fmt.Sprintf("1.%d.1", worker+1))
+}
+
+type midplaneEndpoint struct {
+	ctx      context.Context // never ends: the harness bounds a trial
+	node     *midplane.Node
+	sender   *midplane.Sender
+	receiver *midplane.Receiver
+}
+
+func openMidplane(job workload.Job, node *midplane.Node) (workload.Endpoint, error) {
+	e := &midplaneEndpoint{ctx: context.Background(), node: node}
+	if job.Kind.Redundant() {
+		return e, e.openService(job)
+	}
+	return e, e.openGroups(job)
+}
+
+func (e *midplaneEndpoint) openGroups(job workload.Job) (err error) {
+	outgoing, incoming, firstMember := "messages", "echoes", job.Senders
+	if !job.Sends() {
+		outgoing, incoming, firstMember = incoming, outgoing, 0
+	}
+	if job.From() != nil {
+		if e.receiver, err = e.node.Subscribe(incoming); err != nil {
+			return err
+		}
+	}
+	if job.To() == nil {
+		return nil
+	}
+	group, err := e.node.NewGroup(outgoing, nil)
+	if err != nil {
+		return err
+	}
+	e.sender = group.Sender
+	members := make([]midplane.Addr, len(job.To()))
+	for i := range members {
+		members[i] = midplaneAddr(job, firstMember+i)
+	}
+	return group.Add(e.ctx, members...) // waits for them, so that the first Send need not
+}
+
+func (e *midplaneEndpoint) openService(job workload.Job) (err error) {
+	const service = "messages"
+	if job.Sends() {
+		e.sender, err = e.node.Connect(midplaneAddr(job, job.Senders).Node(), service)
+	} else {
+		e.receiver, err = e.node.Listen(service)
+	}
+	return err
+}
+
+func (e *midplaneEndpoint) Send(message []byte) error { return e.sender.Send(e.ctx, message) }
+
+// Push has nothing to do: midplane decides for itself when a frame leaves.
+func (e *midplaneEndpoint) Push() error { return nil }
+
+func (e *midplaneEndpoint) Receive(handle func([]byte) bool) error {
+	for message, err := range e.receiver.Messages(e.ctx) {
+		if err != nil || !handle(message.Data) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *midplaneEndpoint) Switchover() error { return e.node.Switchover(e.ctx) }
+
+func (e *midplaneEndpoint) Resent() (float64, error) {
+	if err := e.sender.Flush(e.ctx); err != nil {
+		return 0, err
+	}
+	status, err := e.node.Status()
+	return float64(status.Counters["repairs"]) / float64(max(status.Counters["data_frames_sent"], 1)), err
+}
