@@ -31,6 +31,15 @@ var (
 	// ErrSwitchover means that a planned switchover failed. One processor is
 	// active all the same.
 	ErrSwitchover = control.ErrSwitchover
+
+	// ErrNoReply means that a request was consumed, and not answered.
+	ErrNoReply = errors.New("midplane: no reply")
+	// ErrNotDelivered means that a request certainly did not reach a receiver.
+	ErrNotDelivered = errors.New("midplane: request not delivered")
+	// ErrOutcomeUnknown means that a request may or may not have been handled.
+	ErrOutcomeUnknown = errors.New("midplane: outcome unknown")
+	// ErrCannotCatchUp means that a group sends faster than a mirror can take a snapshot.
+	ErrCannotCatchUp = errors.New("midplane: the mirror cannot catch up with its group")
 	// ErrPermission means that this process may not connect to the daemon, or
 	// that the call is only for root and the daemon's user.
 	ErrPermission = control.ErrPermission
@@ -89,6 +98,8 @@ type GapError struct {
 	Stream      uint64
 	First, Last uint64 // message ids
 	Reason      string
+
+	snapshots uint64 // the token of the sender's source, if it has one
 }
 
 func (e *GapError) Error() string {

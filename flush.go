@@ -24,6 +24,11 @@ func (s *Sender) Flush(ctx context.Context) error {
 			return s.shortfall(last, err)
 		}
 	}
+	if s.snapshots != nil {
+		if err := s.snapshots.await(ctx); err != nil {
+			return err
+		}
+	}
 	return s.losses(last)
 }
 
@@ -63,6 +68,9 @@ func (s *Sender) Close() (err error) {
 	s.closing.Do(func() {
 		defer s.node.untrack(s)
 		defer s.backend.Close()
+		if s.snapshots != nil {
+			defer s.snapshots.close()
+		}
 		s.askFlush(s.lastID())
 		s.backend.Shut()
 		err = s.backend.Wait(context.Background(), func() bool { return s.is(control.StateEnded | control.StateRetired) })
@@ -72,6 +80,9 @@ func (s *Sender) Close() (err error) {
 			err = nil
 		}
 	})
+	if s.quiet {
+		return nil
+	}
 	return err
 }
 

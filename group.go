@@ -3,6 +3,7 @@ package midplane
 import (
 	"context"
 
+	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
 )
 
@@ -34,4 +35,15 @@ func (g *Group) change(add, remove []Addr) error {
 		}
 	}
 	return g.backend.ChangeMembers(add, remove)
+}
+
+// Resumed waits, as the first send does, for the members of a group opened
+// [WithResume], and returns where its predecessor ended. When a publisher dies
+// its surviving members agree on that: what any of them consumed, all consume.
+// If no member has had a predecessor, the ending is zero.
+func (g *Group) Resumed(ctx context.Context) (inspect.Ending, error) {
+	if err := g.awaitOpen(ctx); err != nil {
+		return inspect.Ending{}, err
+	}
+	return g.Stream().Resumed, nil
 }

@@ -21,6 +21,8 @@ type Message struct {
 
 	Priority Priority
 	Datagram bool
+	// Request is set if the sender waits for a [Receiver.Reply].
+	Request bool
 	// Repeat is set if this or an earlier application may have seen the message
 	// before, as after a takeover. Its effects may already be in place.
 	Repeat bool
@@ -53,5 +55,5 @@ func gapError(e *control.Envelope) error {
 	if e.Reason != wire.ReasonNone && e.Reason != wire.ReasonNoReceiver {
 		reason = e.Reason.String()
 	}
-	return &GapError{From: e.From, Stream: e.Stream, First: e.First, Last: e.End - 1, Reason: reason}
+	return &GapError{From: e.From, Stream: e.Stream, First: e.First, Last: e.End - 1, Reason: reason, snapshots: e.Snapshots}
 }

@@ -19,6 +19,11 @@ type Node struct {
 	backend backend.Node
 	addr    Addr
 
+	caller  caller
+	replier replier
+	closed  chan struct{}
+	helpers sync.WaitGroup
+
 	mu      sync.Mutex
 	handles map[io.Closer]struct{} // nil once closed
 	closing sync.Once
@@ -47,7 +52,7 @@ func Open(config Config) (*Node, error) {
 }
 
 func newNode(b backend.Node, addr Addr) *Node {
-	return &Node{backend: b, addr: addr, handles: map[io.Closer]struct{}{}}
+	return &Node{backend: b, addr: addr, closed: make(chan struct{}), handles: map[io.Closer]struct{}{}}
 }
 
 // Addr returns this processor's address.
@@ -126,6 +131,15 @@ func (n *Node) track(handle io.Closer) error {
 	return nil
 }
 
+// spawn runs a task that ends once the node's handles are closed.
+func (n *Node) spawn(task func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.handles != nil {
+		n.helpers.Go(task)
+	}
+}
+
 func (n *Node) untrack(handle io.Closer) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -141,8 +155,11 @@ func (n *Node) Close() (err error) {
 		handles := slices.Collect(maps.Keys(n.handles))
 		n.handles = nil
 		n.mu.Unlock()
+		close(n.closed)
 		// Senders go first, since they may be waiting for this node's own receivers.
-		err = errors.Join(closeAll[*Sender](handles), closeAll[*Receiver](handles), n.backend.Close())
+		err = errors.Join(closeAll[*Sender](handles), closeAll[*Receiver](handles))
+		n.helpers.Wait()
+		err = errors.Join(err, n.backend.Close())
 	})
 	return err
 }

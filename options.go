@@ -30,18 +30,24 @@ const (
 const Forever = time.Duration(math.MaxInt64)
 
 // An Option changes one of a [Sender]'s defaults.
-type Option func(*control.SenderSpec)
+type Option func(*options)
+
+type options struct {
+	control.SenderSpec
+	snapshots SnapshotSource
+	quiet     bool
+}
 
 // WithPriority sends the stream ahead of those with a lower priority. The
 // default is [Normal].
 func WithPriority(priority Priority) Option {
-	return func(s *control.SenderSpec) { s.Priority = priority }
+	return func(o *options) { o.Priority = priority }
 }
 
 // WithQueueSize sets how many bytes of messages may wait to be sent: a power of
 // two from 64 KiB to 64 MiB. The default is 256 KiB.
 func WithQueueSize(bytes int) Option {
-	return func(s *control.SenderSpec) { s.QueueBytes = bytes }
+	return func(o *options) { o.QueueBytes = bytes }
 }
 
 // WithAckConditions sets when receivers acknowledge unasked: after so many
@@ -50,25 +56,32 @@ func WithQueueSize(bytes int) Option {
 // 8192, 1 ms and [High].
 func WithAckConditions(messages uint32, delay time.Duration, priority Priority) Option {
 	micros := uint32(min(max(delay+time.Microsecond-1, 0)/time.Microsecond, math.MaxUint32))
-	return func(s *control.SenderSpec) {
-		s.Ack = wire.AckConditions{Messages: messages, Micros: micros, Priority: priority}
+	return func(o *options) {
+		o.Ack = wire.AckConditions{Messages: messages, Micros: micros, Priority: priority}
 	}
 }
 
 // WithStallTime sets how long a group waits for a member that has messages and
 // consumes none, before it drops the member. The default is 10 s.
 func WithStallTime(d time.Duration) Option {
-	return func(s *control.SenderSpec) { s.Stall = d }
+	return func(o *options) { o.Stall = d }
 }
 
 // WithMaxLag has a group drop a member that has not consumed a message this long
 // after it was sent, when another has. By default the slowest sets the pace.
 func WithMaxLag(d time.Duration) Option {
-	return func(s *control.SenderSpec) { s.MaxLag = d }
+	return func(o *options) { o.MaxLag = d }
 }
 
 // WithHoldTime sets how long a connection keeps its messages while nothing
 // accepts them, before it reports them lost. The default is 60 s.
 func WithHoldTime(d time.Duration) Option {
-	return func(s *control.SenderSpec) { s.Hold = d }
+	return func(o *options) { o.Hold = d }
+}
+
+// WithResume has a group go on from where the last group of its name, sent by
+// this logical node's active, ended. Its ids follow that one's, and members that
+// had all of that one see no gap. [Group.Resumed] tells where to go on from.
+func WithResume() Option {
+	return func(o *options) { o.Resume = true }
 }

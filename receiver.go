@@ -36,6 +36,9 @@ type Receiver struct {
 	// lent holds the unconsumed messages, if they are to be poisoned.
 	lent    []Message
 	poisons bool
+	asked   bool // it has had a request
+
+	requests requests
 }
 
 func (n *Node) openReceiver(spec control.ReceiverSpec) (*Receiver, error) {
@@ -243,8 +246,12 @@ func (r *Receiver) take(m *Message) bool {
 	}
 	*m = r.template
 	m.Data, m.ID, m.Repeat, m.position = data, id, id < c.Repeats, c.Position()
+	if c.Request {
+		r.asked = true
+		r.requests.note(m)
+	}
 	if r.poisons {
-		m.Data = bytes.Clone(data)
+		m.Data = bytes.Clone(m.Data)
 		r.lent = append(r.lent, *m)
 	}
 	return true
@@ -258,6 +265,9 @@ func (r *Receiver) gap() error {
 }
 
 func (r *Receiver) consume(position uint32) {
+	if r.asked {
+		r.ignoreRequests(position)
+	}
 	r.consumer.Consume(position)
 	for len(r.lent) > 0 && !r.consumer.Holds(r.lent[0].position) {
 		for i := range r.lent[0].Data {
@@ -271,5 +281,6 @@ func (r *Receiver) giveBack() {
 	if r.poisons && r.consumer.Form != control.Gap {
 		r.lent = r.lent[:len(r.lent)-1]
 	}
+	r.requests.take(func(position uint32) bool { return position == r.consumer.Position() })
 	r.consumer.PutBack()
 }

@@ -2,6 +2,7 @@ package midplane
 
 import (
 	"context"
+	"errors"
 	"iter"
 
 	"github.com/midplane-net/midplane/internal/control"
@@ -46,14 +47,24 @@ type SwitchoverHooks struct {
 // until remove is called.
 func (n *Node) OnSwitchover(hooks SwitchoverHooks) (remove func(), err error) {
 	return n.backend.AddHook(func(ctx context.Context, stage control.HookStage) error {
-		task := hooks.Leaving
-		if stage == control.Arriving {
-			task = hooks.Arriving
+		switch {
+		case stage == control.Leaving && hooks.Leaving != nil:
+			return hooks.Leaving(ctx)
+		case stage == control.Arriving && hooks.Arriving != nil:
+			return hooks.Arriving(ctx)
 		}
-		if task == nil {
-			return nil
+		return nil
+	})
+}
+
+// NotReady has this processor, as standby, refuse a planned switchover with that
+// reason until ready is called. It still takes over from an active that fails.
+func (n *Node) NotReady(reason string) (ready func(), err error) {
+	return n.backend.AddHook(func(_ context.Context, stage control.HookStage) error {
+		if stage == control.Consenting {
+			return errors.New(reason)
 		}
-		return task(ctx)
+		return nil
 	})
 }
 

@@ -21,10 +21,13 @@ import (
 // While its processor is active it sends as the active. Once the processor has
 // given up that role it fails with [ErrNotActive].
 type Sender struct {
-	node    *Node
-	backend backend.Sender
-	words   *ring.OutboxWords
-	limit   int // on a message's size
+	node      *Node
+	backend   backend.Sender
+	words     *ring.OutboxWords
+	kind      inspect.StreamKind
+	quiet     bool // the node's own, whose losses are not the application's concern
+	snapshots *snapshotter
+	limit     int // on a message's size
 
 	// Most sends finish under mu. One that must wait, or a claim, sets held and
 	// goes on without it, so that others can still be cancelled.
@@ -45,10 +48,15 @@ type Sender struct {
 	closing sync.Once
 }
 
-func (n *Node) openSender(spec control.SenderSpec, options []Option) (*Sender, error) {
+func (n *Node) openSender(spec control.SenderSpec, changes []Option) (*Sender, error) {
+	o := options{SenderSpec: spec}
+	for _, change := range changes {
+		change(&o)
+	}
+	spec = o.SenderSpec
 	spec.PID = os.Getpid()
-	for _, option := range options {
-		option(&spec)
+	if spec.Snapshots != 0 && (o.snapshots.Lock == nil || o.snapshots.Capture == nil) {
+		return nil, errors.New("midplane: a snapshot source needs both Lock and Capture")
 	}
 	if err := spec.Check(); err != nil {
 		return nil, err
@@ -61,12 +69,22 @@ func (n *Node) openSender(spec control.SenderSpec, options []Option) (*Sender, e
 	if err != nil {
 		return nil, err
 	}
-	s := &Sender{node: n, backend: b, words: b.Outbox().OutboxWords, limit: limit, producer: handle.NewProducer(b.Outbox())}
+	s := &Sender{node: n, backend: b, words: b.Outbox().OutboxWords, kind: spec.Kind, quiet: o.quiet, limit: limit, producer: handle.NewProducer(b.Outbox())}
 	s.hasRoom = func() bool { return s.producer.Fits(s.room) || s.is(control.StateShut) }
+	if spec.Snapshots != 0 {
+		if err := s.serveSnapshots(o.snapshots, spec.Snapshots); err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
+	}
 	if err := n.track(s); err != nil {
 		return nil, err
 	}
 	return s, nil
+}
+
+// connectQuietly opens a connection for the node's own use.
+func (n *Node) connectQuietly(to Addr, service string, changes ...Option) (*Sender, error) {
+	return n.Connect(to, service, append(changes, func(o *options) { o.quiet = true })...)
 }
 
 func (n *Node) messageLimit(spec *control.SenderSpec) (int, error) {
@@ -109,11 +127,18 @@ func (s *Sender) SendPriority(ctx context.Context, message []byte, priority Prio
 	if priority > Urgent {
 		return fmt.Errorf("midplane: a priority must be at most %d", Urgent)
 	}
+	_, err := s.sendMarked(ctx, message, control.Marking{Priority: priority})
+	return err
+}
+
+// sendMarked returns the message's id.
+func (s *Sender) sendMarked(ctx context.Context, message []byte, marking control.Marking) (uint64, error) {
 	if err := s.begin(ctx, len(message), s.limit); err != nil {
-		return err
+		return 0, err
 	}
 	defer s.release()
-	return s.write(ctx, message, priority)
+	err := s.write(ctx, message, marking)
+	return s.producer.Last, err
 }
 
 // TrySend is like Send, but returns [ErrWouldBlock] where Send would wait. The
@@ -129,11 +154,11 @@ func (s *Sender) TrySend(message []byte) error {
 	switch {
 	case s.is(control.StateShut):
 		return s.whyShut()
-	case !s.is(control.StateOpen) || !s.producer.Fits(handle.WholeRoom(len(message), Normal)):
+	case !s.open || !s.producer.Fits(handle.WholeRoom(len(message), control.Marking{})):
 		s.backend.Kick()
 		return ErrWouldBlock
 	}
-	return s.write(context.Background(), message, Normal)
+	return s.write(context.Background(), message, control.Marking{})
 }
 
 // Claim returns size bytes of the send queue, at most [MaxClaim], to write a
@@ -194,11 +219,8 @@ func (s *Sender) begin(ctx context.Context, size, limit int) error {
 	if err := errors.Join(tooLarge(size, limit), ctx.Err()); err != nil {
 		return err
 	}
-	if !s.is(control.StateOpen) {
-		s.backend.Kick()
-		if err := s.awaitMembers(ctx, control.StateOpen); err != nil {
-			return err
-		}
+	if err := s.awaitOpen(ctx); err != nil {
+		return err
 	}
 	for {
 		released, ok := s.tryHold()
@@ -213,12 +235,28 @@ func (s *Sender) begin(ctx context.Context, size, limit int) error {
 	}
 }
 
+func (s *Sender) awaitOpen(ctx context.Context) error {
+	if s.is(control.StateOpen) {
+		return nil
+	}
+	s.backend.Kick()
+	return s.awaitMembers(ctx, control.StateOpen)
+}
+
+// noteOpen must be called under mu. Once a group is open, and before anything is
+// written to it, what is settled is where its ids begin.
+func (s *Sender) noteOpen() {
+	if !s.open && !s.held && s.is(control.StateOpen) {
+		s.open, s.producer.Last = true, s.words.Settled.Load()-1
+	}
+}
+
 // tryHold sets held, or returns a channel that is closed when it is worth
 // trying again.
 func (s *Sender) tryHold() (<-chan struct{}, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.held {
+	if s.noteOpen(); !s.held {
 		s.held, s.last = true, s.producer.Last
 		return nil, true
 	}
@@ -231,7 +269,7 @@ func (s *Sender) tryHold() (<-chan struct{}, bool) {
 func (s *Sender) release() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.held, s.open = false, s.open || s.is(control.StateOpen)
+	s.held = false
 	if s.released != nil {
 		close(s.released)
 		s.released = nil
@@ -242,14 +280,14 @@ func (s *Sender) release() {
 func (s *Sender) lastID() uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.held {
+	if s.noteOpen(); s.held {
 		return s.last
 	}
 	return s.producer.Last
 }
 
-func (s *Sender) write(ctx context.Context, message []byte, priority Priority) error {
-	if handle.Inline(len(message), priority) {
+func (s *Sender) write(ctx context.Context, message []byte, marking control.Marking) error {
+	if handle.Inline(len(message), marking) {
 		if err := s.awaitRoom(ctx, wire.PrefixSize+len(message)); err != nil {
 			return err
 		}
@@ -258,7 +296,7 @@ func (s *Sender) write(ctx context.Context, message []byte, priority Priority) e
 	for offset := 0; ; {
 		var room int
 		var result handle.Result
-		if offset, room, result = s.producer.PutChunks(message, priority, offset); result != handle.Full {
+		if offset, room, result = s.producer.PutChunks(message, marking, offset); result != handle.Full {
 			return s.written(result, true)
 		}
 		s.backend.Kick()

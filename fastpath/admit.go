@@ -19,11 +19,15 @@ func (p *Path) joinOffered(from *control.Peer, j *wire.Join) {
 		in.touch()
 		return
 	}
-	if in != nil {
+	if in != nil && !from.Fenced(j.Authority) {
 		in.leave(wire.ReasonRemoved)
 		in.owed = false
 	}
 	reason := p.objection(from, j, in)
+	if reason == wire.ReasonNone && j.Recall {
+		p.recall(from, j)
+		return
+	}
 	if reason == wire.ReasonNone && j.Group != 0 && p.Wire.JoinGroup(wire.GroupMAC(from.Addr, j.Group)) != nil {
 		reason = wire.ReasonFull
 	}
@@ -58,6 +62,8 @@ func (p *Path) objection(from *control.Peer, j *wire.Join, in *inbound) wire.Rea
 		return wire.ReasonWrongRole
 	case len(receivers) == 0:
 		return wire.ReasonNoReceiver
+	case in == nil && j.Group != 0 && p.unfinished(from, j):
+		return wire.ReasonBusy
 	case in == nil:
 		if len(p.streams) >= control.MaxStreams && !p.evict() {
 			return wire.ReasonFull
@@ -66,7 +72,7 @@ func (p *Path) objection(from *control.Peer, j *wire.Join, in *inbound) wire.Rea
 		if len(in.taps) > 0 && in.taps[0].revoked && in.taps[0].pending > 0 {
 			return wire.ReasonBusy
 		}
-	case len(in.taps) == len(receivers) && !slices.ContainsFunc(in.taps, (*tap).caughtUp):
+	case len(in.taps) == len(receivers) && !slices.ContainsFunc(in.taps, (*tap).hasNoMessages):
 		return wire.ReasonStalled
 	}
 	return wire.ReasonNone
@@ -74,7 +80,7 @@ func (p *Path) objection(from *control.Peer, j *wire.Join, in *inbound) wire.Rea
 
 // evict forgets one stream of a peer that is down, if there is any.
 func (p *Path) evict() bool {
-	i := slices.IndexFunc(p.streams, func(in *inbound) bool { return !in.peer.Up })
+	i := slices.IndexFunc(p.streams, func(in *inbound) bool { return !in.peer.Up && !in.active })
 	if i >= 0 {
 		p.streams[i].forget()
 	}
@@ -89,15 +95,19 @@ func (in *inbound) join(j *wire.Join) {
 	in.epoch, in.active, in.conditions, in.start = j.Epoch, true, j.Ack, j.Start
 	in.stall = time.Duration(j.StallMillis) * time.Millisecond
 	in.base, in.received, in.known = j.Frame, j.Frame, j.Frame
+	in.first, in.stable, in.authority, in.snapshots = j.Frame, j.Stable, j.Authority, j.Snapshots
+	in.keep = &keep{path: in.path, lane: in.key.lane}
 	in.abandoned = wire.Span{}
 	in.reset(j.FrameFirst)
 	in.restartFeedback()
 	for _, r := range in.path.receivers[receiverKey{in.name, in.group != 0}] {
-		t := in.tapFor(r)
-		if in.group == 0 {
+		if t := in.tapFor(r); in.group == 0 {
 			t.resumeAt(in.consumed)
+		} else if t.follow(j); t.hasNoMessages() {
+			t.attach()
+		} else {
+			t.attached = false
 		}
-		t.attached = in.group == 0 || t.caughtUp()
 	}
 }
 
@@ -137,7 +147,14 @@ func (in *inbound) leave(reason wire.Reason) {
 	}
 	if in.group != 0 {
 		in.consumed = in.consumedByAll()
+		in.recordHistory()
 		in.path.Wire.LeaveGroup(wire.GroupMAC(in.peer.Addr, in.group))
+	}
+	if in.rescue != nil {
+		in.rescue.release(in)
+		in.rescue = nil
+	} else {
+		in.keep.trim(in.keep.end())
 	}
 	for in.window.Len() > 0 {
 		in.popSlot()
@@ -174,6 +191,15 @@ func (p *Path) ended(from *control.Peer, e *wire.End) {
 	if in == nil || e.Reason != wire.ReasonClosed && e.Epoch < in.epoch {
 		return
 	}
+	if e.Ragged && e.Epoch == in.epoch {
+		in.freeze(e.Reason)
+	}
+	if in.rescue != nil {
+		if e.Reason == wire.ReasonClosed {
+			in.rescue.ending = new(*e)
+		}
+		return
+	}
 	if in.active && e.Epoch == in.epoch {
 		in.reportLoss(e)
 	}
@@ -208,10 +234,10 @@ func (in *inbound) event(reason string) {
 // peerChanged follows the sender's link.
 func (in *inbound) peerChanged() {
 	switch {
-	case in.peer.Gone:
-		in.forget()
 	case !in.peer.Linked:
-		in.leave(wire.ReasonSilent)
+		if in.freeze(wire.ReasonSilent); in.peer.Gone && in.rescue == nil {
+			in.forget()
+		}
 	case !in.active: // the sender may have closed it meanwhile
 		in.owed = true
 		in.touch()

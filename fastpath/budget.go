@@ -26,9 +26,11 @@ type budget struct {
 	waiting []*account
 }
 
-// window returns how many frames a stream that holds some may hold in all: half
+// share returns how many frames a stream that holds some may hold in all: half
 // of what no other stream has, so that however many stall, some is left.
-func (b *budget) window(held int) int { return min(max((b.frames+held)/2, 1), maxWindow) }
+func (b *budget) share(held int) int { return max((b.frames+held)/2, 1) }
+
+func (b *budget) window(held int) int { return min(b.share(held), maxWindow) }
 
 // An account is one stream's part of a budget's message memory.
 type account struct {

@@ -12,6 +12,8 @@
 //	receiver.go   hands those to applications, and learns what they consumed
 //	feedback.go   tells the sender
 //
+// When a group's sender dies, keep.go and salvage.go bring its members level.
+//
 // The package does no I/O and reads no clock. It is internal to a node, and
 // not safe for concurrent use.
 package fastpath
@@ -49,6 +51,7 @@ type Path struct {
 	byKey     map[streamKey]*inbound
 	latest    *inbound // of the last data frame
 	changed   []*inbound
+	salvages  []*salvage
 	inherited map[streamKey]wire.Mark
 	receivers map[receiverKey][]*Receiver
 	busy      []*Receiver // those with unconsumed deliveries
@@ -90,10 +93,20 @@ func New(env *control.Env) *Path {
 
 // Record takes a record about a stream.
 func (p *Path) Record(from *control.Peer, record wire.Record) {
+	switch r := record.(type) { // a group's members need no links with each other
+	case *wire.Holdings:
+		p.holdingsRecord(from, r)
+	case *wire.Fetch:
+		p.fetchRecord(from, r)
+	}
 	if !from.Linked {
 		return
 	}
 	switch r := record.(type) {
+	case *wire.History:
+		if m := p.memberOf(from, r.Lane, false); m != nil {
+			m.recalled(r)
+		}
 	case *wire.Join:
 		p.joinOffered(from, r)
 	case *wire.Poll:
@@ -122,6 +135,7 @@ func (p *Path) Record(from *control.Peer, record wire.Record) {
 // Run does what is due, and what the turn's frames and commands made possible.
 func (p *Path) Run() {
 	p.timers.run(p.Now)
+	p.runSalvages()
 	for i := 0; i < len(p.changed); i++ {
 		p.changed[i].report()
 	}
@@ -132,7 +146,12 @@ func (p *Path) Run() {
 }
 
 // Deadline returns when Run is next due.
-func (p *Path) Deadline() time.Duration { return p.timers.next() }
+func (p *Path) Deadline() time.Duration {
+	if slices.ContainsFunc(p.salvages, func(s *salvage) bool { return s.due }) {
+		return p.Now
+	}
+	return p.timers.next()
+}
 
 // Backlogged reports whether a stream waits for the NIC to finish with frames.
 func (p *Path) Backlogged() bool {
@@ -185,6 +204,11 @@ func (p *Path) RouteChanged(route *control.Route) {
 	for _, s := range p.senders {
 		if s.route == route {
 			s.retryNow()
+		}
+	}
+	for _, in := range p.streams {
+		if in.group != 0 && in.peer.Route == route && in.peer.Fenced(in.authority) {
+			in.freeze(wire.ReasonFenced)
 		}
 	}
 }

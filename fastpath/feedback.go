@@ -27,6 +27,9 @@ type feedback struct {
 	unacked uint64 // messages
 	flush   uint64 // the sender waits for the messages below it
 	ackAt   time.Duration
+	// keepingSince is since when frames have been kept with no news, or zero.
+	keepingSince time.Duration
+	reminding    bool
 
 	// What the last ACK said, and when.
 	toldReceived, toldLimit wire.Seq
@@ -65,7 +68,8 @@ func (p *Path) polled(from *control.Peer, poll *wire.Poll) {
 		p.Wire.Send(from, &wire.Leave{Session: poll.Session, Reason: wire.ReasonUnknown})
 		return
 	}
-	if in.active && poll.Epoch == in.epoch {
+	if in.active && poll.Epoch == in.epoch && in.rescue == nil {
+		in.stabilize(poll.Stable)
 		in.learn(poll.Next)
 		if in.flush = poll.Flush; in.flush > in.toldConsumed {
 			for _, t := range in.taps {
@@ -85,11 +89,15 @@ func (in *inbound) report() {
 	due := control.Never
 	switch {
 	case in.forgotten:
+	case in.rescue != nil:
+		if in.waiting {
+			due = p.Now + memoryRetry
+		}
 	case in.active:
 		if in.waiting {
 			due = p.Now + memoryRetry
 		}
-		due = min(due, in.reviewTaps(), in.nakIfDue(), in.ackIfDue())
+		due = min(due, in.reviewTaps(), in.remindIfDue(), in.nakIfDue(), in.ackIfDue())
 	case in.owed && in.peer.Linked:
 		in.owed = false
 		in.sayLeave()
@@ -203,10 +211,10 @@ func (in *inbound) sendAck(limit wire.Seq, consumed uint64) {
 	p.ack = wire.Ack{
 		Session: in.session(), Version: wire.AckVersion,
 		Received: in.received, Limit: limit, Consumed: consumed,
-		Abandoned: in.abandoned, Slowest: uint32(in.slowestPID()), Ranges: ranges,
+		Abandoned: in.abandoned, Keeping: in.reminding, Slowest: uint32(in.slowestPID()), Ranges: ranges,
 	}
 	p.Wire.Send(in.peer, &p.ack)
 	p.Counters[control.AcksSent]++
-	in.owed, in.unacked, in.ackAt = false, 0, 0
+	in.owed, in.reminding, in.unacked, in.ackAt = false, false, 0, 0
 	in.toldReceived, in.toldLimit, in.toldConsumed, in.toldAt = in.received, limit, consumed, p.Now
 }

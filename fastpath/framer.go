@@ -21,10 +21,10 @@ type framer struct {
 	scratch []byte
 	nextID  uint64 // of the next message to begin in a payload
 
-	spill    *buffer
-	cutAt    int // in spill
-	owed     int // bytes at cutAt of a message that has already begun
-	priority wire.Priority
+	spill   *buffer
+	cutAt   int // in spill
+	owed    int // bytes at cutAt of a message that has already begun
+	marking control.Marking
 
 	intake *buffer // a chunked message that has not all arrived
 	taken  int     // bytes of it, without its prefix
@@ -32,10 +32,10 @@ type framer struct {
 
 // A piece is one frame's payload.
 type piece struct {
-	payload  []byte  // valid until the queue is released, unless in a spill
-	spill    *buffer // a reference, if the payload is in one
-	lead     uint16
-	priority wire.Priority
+	payload []byte  // valid until the queue is released, unless in a spill
+	spill   *buffer // a reference, if the payload is in one
+	lead    uint16
+	marking control.Marking
 	// The messages from first up to end begin here. The last to have bytes here
 	// goes on in the next piece if split is set.
 	first, end uint64
@@ -140,7 +140,7 @@ func (f *framer) spillRun(capacity, fitting int, span bool) outcome {
 	}
 	copy(f.spill.bytes, b)
 	f.queue.Skip(size)
-	f.cutAt, f.priority = 0, 0
+	f.cutAt, f.marking = 0, control.Marking{}
 	return cutFull
 }
 
@@ -179,7 +179,7 @@ func (f *framer) takeChunk(c control.Chunk) outcome {
 	f.queue.CopyTo(f.intake.bytes[prefix+offset:][:size])
 	f.queue.Skip(size)
 	if f.taken += size; f.taken == total {
-		f.spill, f.cutAt, f.priority = f.intake, 0, c.Priority
+		f.spill, f.cutAt, f.marking = f.intake, 0, c.Marking
 		f.intake, f.taken = nil, 0
 	}
 	return cutFull
@@ -203,7 +203,7 @@ func (f *framer) cutSpill(p *piece, capacity int) {
 		count++
 	}
 	*p = piece{
-		payload: b[:size], spill: f.spill.hold(), lead: uint16(lead), priority: f.priority,
+		payload: b[:size], spill: f.spill.hold(), lead: uint16(lead), marking: f.marking,
 		first: f.nextID, end: f.nextID + uint64(count), split: f.owed > 0,
 	}
 	f.nextID = p.end

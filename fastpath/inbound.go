@@ -13,6 +13,9 @@ type streamKey struct {
 	lane   wire.Lane
 }
 
+// id returns what applications call the stream.
+func (k streamKey) id() uint64 { return uint64(k.sender) + uint64(k.lane) }
+
 // An inbound is the receiving end of a stream. It outlasts its sessions, so
 // that a message is delivered once however often the sender joins again.
 type inbound struct {
@@ -30,6 +33,14 @@ type inbound struct {
 	conditions wire.AckConditions
 	stall      time.Duration
 	start      uint64 // the first message that is due
+	first      wire.Seq
+	authority  wire.Authority // of the latest frame
+	snapshots  uint64
+
+	// Every member of a group has the frames before stable. Later ones are kept.
+	stable wire.Seq
+	keep   *keep
+	rescue *rescue // set once the sender is lost
 
 	// window holds the frames from base on that are not yet unpacked. It has a
 	// slot for each that is known to have been sent and that there is room for.
@@ -54,6 +65,7 @@ type slot struct {
 	payload []byte // nil until it arrives
 	frame   ring.Frame
 	header  wire.Data
+	seal    *wire.Seal
 	askedAt time.Duration
 	asks    int
 }
@@ -79,14 +91,31 @@ func (p *Path) Data(from *control.Peer, seal *wire.Seal, h *wire.Header, frame r
 		p.Counters[control.DroppedForged]++
 		return
 	}
-	from.Heard++
 	header := wire.ParseData(body)
-	if !from.Announced(header.Authority) {
+	if in.rescue == nil && !in.admits(header.Authority) {
 		p.Counters[control.DroppedFenced]++
 		return
 	}
 	in.learn(h.Seq + 1)
-	in.place(in.window.At(int(h.Seq-in.base)), slot{payload: payload, frame: frame, header: header})
+	in.stabilize(header.Stable(h.Seq))
+	in.place(in.window.At(int(h.Seq-in.base)), slot{payload: payload, frame: frame, header: header, seal: seal})
+}
+
+// admits reports whether to take a frame straight from its sender.
+func (in *inbound) admits(authority wire.Authority) bool {
+	in.peer.Heard++
+	if in.group != 0 && in.peer.Fenced(authority) {
+		in.path.Slow.Misled(in.peer)
+		in.freeze(wire.ReasonFenced)
+		return false
+	}
+	if !in.peer.Announced(authority) {
+		return false
+	}
+	if authority.Term >= in.authority.Term {
+		in.authority = authority
+	}
+	return true
 }
 
 // wanted reports whether a frame is to be kept, or else why not.
@@ -106,8 +135,12 @@ func (in *inbound) wanted(seq wire.Seq) (control.Counter, bool) {
 // limit returns the first frame that there is no room for. It moves as
 // applications consume, and as fragments are copied out.
 func (in *inbound) limit() wire.Seq {
-	queued := in.queuedFrames()
-	return in.base + wire.Seq(max(in.path.receiving.window(queued+in.present)-queued, 0))
+	if in.rescue != nil { // the sender's own window has bounded these
+		return in.rescue.target
+	}
+	queued, kept := in.queuedFrames(), in.keep.frames.Len()
+	share := in.path.receiving.share(queued + kept + in.present)
+	return in.base + wire.Seq(max(min(maxWindow, share-kept)-queued, 0))
 }
 
 // queuedFrames returns how many frames wait for the slowest application.
@@ -137,7 +170,11 @@ func (in *inbound) place(s *slot, arrived slot) {
 	p.receiving.frames--
 	in.present++
 	for i := int(in.received - in.base); i < in.window.Len() && in.window.At(i).payload != nil; i++ {
+		in.retain(in.window.At(i))
 		in.received++
+	}
+	if in.rescue != nil {
+		in.rescue.salvage.due = true
 	}
 	in.drain()
 	in.touch()
@@ -145,16 +182,22 @@ func (in *inbound) place(s *slot, arrived slot) {
 
 // drain unpacks the frames that are in order, as far as memory allows.
 func (in *inbound) drain() {
-	for in.base != in.received && in.unpack(in.window.At(0)) {
+	for in.base != in.received && !in.early() && in.unpack(in.window.At(0)) {
 		in.popSlot()
 	}
 }
 
 func (in *inbound) popSlot() {
-	if s := in.window.Pop(); s.payload != nil {
+	in.vacate(in.window.At(0))
+	in.window.Pop()
+	in.base++
+}
+
+func (in *inbound) vacate(s *slot) {
+	if s.payload != nil {
 		in.path.Pool.Release(s.frame)
 		in.path.receiving.frames++
 		in.present--
+		s.payload = nil
 	}
-	in.base++
 }

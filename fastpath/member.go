@@ -62,6 +62,10 @@ type member struct {
 	losses               int      // in round
 	round                uint32
 
+	reached     uint64 // messages below it may have reached it in earlier sessions
+	hasRecalled bool
+	wantsStable bool
+
 	membership
 	loss *loss
 }
@@ -124,7 +128,7 @@ func (m *member) acked(a *wire.Ack) {
 		m.waitingSince = now
 	}
 	m.received, m.arrived, m.limit = a.Received, later(m.arrived, arrived), limit
-	m.unanswered, m.slowestPID = 0, a.Slowest
+	m.unanswered, m.slowestPID, m.wantsStable = 0, a.Slowest, m.wantsStable || a.Keeping
 	m.abandoned(a.Abandoned)
 	s.sent = later(s.sent, m.arrived) // frames from an earlier session may have got there
 	s.wake()
@@ -206,6 +210,9 @@ func (m *member) checkStall() {
 // to a poll names what is missing, and the window.
 func (m *member) pollIfOverdue() {
 	s, now := m.sender, m.sender.path.Now
+	if m.wantsStable {
+		m.poll()
+	}
 	if m.received == s.sent && m.consumed >= s.framer.nextID && (s.sent.Before(m.limit) || s.framer.drained()) {
 		m.quietSince, m.polls = 0, 0
 		return
@@ -226,12 +233,17 @@ func (m *member) pollIfOverdue() {
 			m.repairs++
 			s.askRepair(m, m.received)
 		}
-		p := s.path
-		p.poll = wire.Poll{Session: m.offer.Session, Next: s.sent, Flush: m.flushAsked}
-		p.Wire.Send(m.peer, &p.poll)
-		p.Counters[control.PollsSent]++
+		m.poll()
 	}
 	s.dueBy(m.pollAt())
+}
+
+func (m *member) poll() {
+	s, p := m.sender, m.sender.path
+	p.poll = wire.Poll{Session: m.offer.Session, Next: s.sent, Flush: m.flushAsked, Stable: s.replay.received}
+	p.Wire.Send(m.peer, &p.poll)
+	p.Counters[control.PollsSent]++
+	m.wantsStable = false
 }
 
 func (m *member) pollAt() time.Duration {

@@ -32,6 +32,7 @@ type Receiver struct {
 
 	taps      []*tap
 	datagrams *tap
+	histories map[wire.Addr]history // by logical node
 
 	parcels    ring.Deque[parcel]
 	pushed     int    // parcels that the sink has taken
@@ -71,7 +72,7 @@ func (p *Path) OpenReceiver(spec control.ReceiverSpec, cursors *ring.Cursors, si
 	p.receivers[key] = append(p.receivers[key], r)
 	for _, in := range p.streams {
 		if in.active && in.group != 0 && spec.Group && in.name == spec.Name {
-			in.tapFor(r)
+			in.tapFor(r).attach()
 		}
 	}
 	for _, peer := range p.Roster {
@@ -181,6 +182,7 @@ func (r *Receiver) revoke(all bool) {
 func (r *Receiver) pop() {
 	switch c := r.parcels.Pop(); {
 	case c.delivery.Form == control.Gap:
+		c.tap.notices--
 	case c.buffer != nil:
 		c.buffer.release()
 	default:

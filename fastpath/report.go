@@ -25,7 +25,7 @@ func (p *Path) Streams() []inspect.Stream {
 func (s *Sender) Report() inspect.Stream {
 	report := inspect.Stream{
 		Name: s.spec.Name, Kind: s.spec.Kind, Outgoing: true, From: s.path.Addr, To: s.spec.Target, PID: s.spec.PID,
-		Sent: s.framer.nextID - 1, Members: []inspect.Member{},
+		Sent: s.framer.nextID - 1, Resumed: s.resumption.ending(), Members: []inspect.Member{},
 	}
 	if !s.is(control.StateEnded) {
 		s.framer.queue.Refresh()
@@ -48,7 +48,7 @@ func (s *Sender) Report() inspect.Stream {
 func (m *member) describe() inspect.Member {
 	s := m.sender
 	d := inspect.Member{
-		Addr: m.addr, PID: int(m.slowestPID), Joined: m.state == joined, Repairs: m.repairs,
+		Addr: m.addr, PID: int(m.slowestPID), Joined: m.state == joined, Repairs: m.repairs, Sent: max(m.mayHave(), 1) - 1,
 		Awaited: s.group != 0 && m.state != joined && m.awaited(),
 	}
 	consumed := max(m.consumed, 1)
@@ -107,13 +107,15 @@ func (in *inbound) describe() inspect.Stream {
 	switch {
 	case !in.active:
 		d.Blocked = in.reason.String()
+	case in.rescue != nil:
+		d.Blocked = "agreeing with the other members on where the stream ends"
 	case in.waiting:
 		d.Blocked = "waiting for message memory"
 	case in.received != in.known:
 		d.Blocked = "waiting for a repair"
 	}
 	for _, t := range in.taps {
-		m := inspect.Member{Addr: in.path.Addr, PID: t.receiver.spec.PID, Joined: in.active && t.attached, Received: t.next - 1, Consumed: t.consumed - 1}
+		m := inspect.Member{Addr: in.path.Addr, PID: t.receiver.spec.PID, Joined: in.active && t.attached, Sent: in.whole() - 1, Received: t.next - 1, Consumed: t.consumed - 1}
 		if !m.Joined {
 			m.Reason = t.gapReason.String()
 		}

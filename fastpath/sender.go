@@ -40,10 +40,11 @@ type Sender struct {
 	bursting   bool
 	collectAt  time.Duration // when to stop holding back a part of a frame, or zero
 
-	members []*member
-	byAddr  map[wire.Addr]*member
-	epoch   uint32
-	conn    connection
+	members    []*member
+	byAddr     map[wire.Addr]*member
+	epoch      uint32
+	conn       connection
+	resumption resumption
 	// Messages below settled are consumed or written off. The application waits
 	// for those below flush.
 	settled, flush uint64
@@ -77,9 +78,10 @@ func (p *Path) OpenSender(spec control.SenderSpec, queue ring.Reader, notify fun
 		replay:     replay{pool: p.Pool, budget: &p.sending, base: start, received: start},
 		congestion: newCongestion(start),
 		sent:       start, askedAt: start,
-		byAddr:  map[wire.Addr]*member{},
-		settled: 1,
-		closeBy: control.Never,
+		byAddr:     map[wire.Addr]*member{},
+		settled:    1,
+		resumption: resumption{recalling: spec.Resume},
+		closeBy:    control.Never,
 	}
 	s.framer = framer{queue: queue, account: &s.account, scratch: p.scratch, nextID: 1}
 	s.timer.fire = s.wake
@@ -209,6 +211,7 @@ func (s *Sender) serve(quantum int) outcome {
 	if s.group == 0 {
 		s.steer()
 	}
+	s.resumeIfRecalled()
 	result := cutFull
 	if quantum = s.repair(quantum); inOrder && s.is(control.StateOpen) {
 		result = s.transmit(quantum)
@@ -258,12 +261,15 @@ func (s *Sender) settle() {
 // publish tells the application what has changed.
 func (s *Sender) publish() {
 	state := s.state&^(control.StateComplete|control.StateLossy) | s.memberState()
-	if state&control.StateComplete != 0 && (s.started || s.group == 0) {
+	if state&control.StateComplete != 0 && !s.resumption.recalling && (s.started || s.group == 0) {
 		state |= control.StateOpen
 	}
 	s.state = state
-	// The state goes first: whoever sees a message settled must see it lost.
 	queue := &s.framer.queue
+	if queue.State.Load()&control.StateOpen == 0 {
+		queue.Settled.Store(s.settled) // whoever sees it open must see where its ids begin
+	}
+	// The state goes first: whoever sees a message settled must see it lost.
 	changed := queue.State.Load() != state || queue.Settled.Load() != s.settled
 	if changed {
 		queue.State.Store(state)

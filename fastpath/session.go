@@ -1,6 +1,7 @@
 package fastpath
 
 import (
+	"errors"
 	"math"
 	"time"
 
@@ -23,7 +24,7 @@ const (
 // wants reports whether the stream should be offered to m.
 func (s *Sender) wants(m *member) bool {
 	if s.group != 0 {
-		return m.named() && (s.err == nil || m.pinned)
+		return m.named() && !m.hasRecalled && (s.err == nil || m.pinned)
 	}
 	return m == s.conn.member && (!s.route.Parked || s.spec.Target.IsProcessor())
 }
@@ -58,6 +59,7 @@ func (m *member) offerIfDue() {
 		m.newSession()
 	}
 	m.offer.Authority, m.offer.Status, m.offer.TargetTerm = s.authority, s.path.Self.Status, m.peer.Route.Term
+	m.offer.Stable = s.replay.received
 	s.path.Wire.Send(m.peer, &m.offer)
 }
 
@@ -72,6 +74,8 @@ func (m *member) newSession() {
 		Frame: s.sent, FrameFirst: s.framer.nextID, Start: s.framer.nextID,
 		Ack: s.spec.Ack, AckVersion: wire.AckVersion,
 		StallMillis: uint32(min(s.spec.Stall.Milliseconds(), math.MaxUint32)),
+		Recall:      s.resumption.recalling, Follows: s.resumption.latest.Stream, Resumed: s.resumption.latest.End,
+		Snapshots: s.spec.Snapshots,
 	}
 	if s.group == 0 {
 		s.rewind(&m.offer)
@@ -125,7 +129,7 @@ func (m *member) left(l *wire.Leave) {
 		return
 	}
 	if m.state == offered && l.Refused {
-		s.conn.exposed = false
+		s.conn.exposed, m.state = false, absent // so that nothing has reached it
 	}
 	m.abandoned(l.Abandoned)
 	m.depart(l.Reason)
@@ -149,8 +153,20 @@ func (m *member) depart(reason wire.Reason) {
 	if m.state == joined {
 		m.tries, m.end.Epoch = 0, m.offer.Epoch
 	}
+	m.reached = m.mayHave()
 	m.state, m.pinned, m.reason = absent, false, reason
 	s.wake()
+}
+
+// mayHave returns the id below which messages may have reached the member.
+func (m *member) mayHave() uint64 {
+	switch s := m.sender; {
+	case s.group == 0:
+		return s.conn.sentID
+	case m.state != absent:
+		return s.framer.nextID
+	}
+	return m.reached
 }
 
 // drop ends a member's session, and tells it.
@@ -204,9 +220,14 @@ func (m *member) finish(end uint64) {
 	default:
 		m.loss.stop(end)
 	}
+	if s.group != 0 && errors.Is(s.err, control.ErrNotActive) {
+		due = 0 // the members agree on the end, and the next active goes on from there
+	}
+	m.reached = m.mayHave()
 	m.state, m.pinned = absent, false
 	if s.epoch > 0 {
 		m.sayEnd(wire.ReasonClosed, due)
+		m.end.Ragged = s.group != 0 && s.replay.received != s.sent
 	}
 }
 

@@ -22,6 +22,7 @@ type tap struct {
 	next       uint64 // the message that it is due next
 	consumed   uint64 // the first message that it has not consumed
 	pending    int    // items that it will yet consume
+	notices    int    // of those, the gaps
 	frames     int
 	progressAt time.Duration
 	gapReason  wire.Reason // for the next gap
@@ -37,6 +38,16 @@ func (in *inbound) tapFor(r *Receiver) *tap {
 }
 
 func (t *tap) caughtUp() bool { return t.pending == 0 }
+
+func (t *tap) hasNoMessages() bool { return t.pending <= t.notices }
+
+// attach has a subscriber get a group's messages from the next one on.
+func (t *tap) attach() {
+	t.attached = true
+	if t.receiver.spec.Eager {
+		t.reportGap(t.stream.whole())
+	}
+}
 
 // resumeAt skips a connection's messages below id, which are done with.
 func (t *tap) resumeAt(id uint64) {
@@ -59,11 +70,16 @@ func (t *tap) blame(reason wire.Reason) {
 // missedUpTo reports a gap if the application was due a message before id.
 func (t *tap) missedUpTo(id uint64) {
 	if t.next < id {
-		gap := control.Delivery{Envelope: t.stream.envelope(t.next, id)}
-		gap.Form, gap.Count, gap.Reason = control.Gap, 1, t.gapReason
-		t.push(&gap, storage{})
+		t.reportGap(id)
 	}
 	t.gapReason = wire.ReasonNone
+}
+
+func (t *tap) reportGap(end uint64) {
+	gap := control.Delivery{Envelope: t.stream.envelope(t.next, max(end, t.next))}
+	gap.Form, gap.Count, gap.Reason, gap.Snapshots = control.Gap, 1, t.gapReason, t.stream.snapshots
+	t.notices++
+	t.push(&gap, storage{})
 }
 
 // push queues a delivery, and keeps its bytes until it is consumed.
@@ -128,7 +144,7 @@ func (in *inbound) reviewTaps() time.Duration {
 		case t.caughtUp():
 			if !t.attached {
 				in.consumedByAll() // notes the last that it missed
-				t.attached = true
+				t.attach()
 			}
 		case !t.attached:
 		case in.path.Now < at:

@@ -27,11 +27,16 @@ type audience struct {
 	capacity      int      // of a payload
 	count         int
 	local, remote bool
+	shared        bool // by several members, counting those that are joining
 }
 
 func (s *Sender) audience() audience {
 	a := audience{limit: s.sent + maxWindow, arrived: s.sent, capacity: s.path.Self.MTU - wire.DataOverhead}
+	sessions := 0
 	for _, m := range s.members {
+		if m.state != absent {
+			sessions++
+		}
 		// A connection's frames must also suit the processor that it may move to.
 		if peer := m.peer; peer != nil && (m.state != absent || s.group == 0) {
 			a.capacity = min(a.capacity, peer.MTU-wire.DataOverhead)
@@ -43,6 +48,7 @@ func (s *Sender) audience() audience {
 			a.remote = a.remote || m.peer != s.path.Self
 		}
 	}
+	a.shared = s.group != 0 && sessions > 1
 	return a
 }
 
@@ -107,7 +113,10 @@ func (s *Sender) append(a audience, continuing bool) outcome {
 	}
 	seg := s.replay.segments.Push()
 	seg.piece, seg.cutAt = next, s.path.Now
-	seg.header = wire.Data{Authority: s.authority, Lead: next.lead, Priority: max(next.priority, s.spec.Priority)}
+	seg.header = wire.Data{Authority: s.authority, Lead: next.lead, Priority: max(next.marking.Priority, s.spec.Priority), Request: next.marking.Request}
+	if a.shared {
+		seg.header.Keep = wire.KeepFrom(s.replay.received, s.sent)
+	}
 	if int(s.sent-s.askedAt) >= min(s.congestion.flight, window)/4 {
 		seg.header.AckNow, s.askedAt = true, s.sent
 	}

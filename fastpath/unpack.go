@@ -41,7 +41,7 @@ func (u *unpacker) reset(nextID uint64) {
 // for memory, or has ended the session.
 func (in *inbound) unpack(s *slot) bool {
 	if !in.waiting {
-		if in.peer.Fenced(s.header.Authority) {
+		if in.group == 0 && in.peer.Fenced(s.header.Authority) {
 			in.path.Counters[control.DroppedFenced]++
 			in.path.Slow.Misled(in.peer)
 			in.leave(wire.ReasonFenced)
@@ -118,7 +118,7 @@ func (in *inbound) deliver(s *slot, form control.Form, data []byte, first uint64
 		}
 		t.missedUpTo(first)
 		d := control.Delivery{Data: data, Envelope: in.envelope(t.next, in.nextID)}
-		d.Form, d.Authority, d.Priority = form, s.header.Authority, s.header.Priority
+		d.Form, d.Authority, d.Priority, d.Request = form, s.header.Authority, s.header.Priority, s.header.Request
 		for range t.next - first { // it had these in an earlier session
 			_, d.Data = wire.NextMessage(d.Data)
 		}
@@ -128,7 +128,7 @@ func (in *inbound) deliver(s *slot, form control.Form, data []byte, first uint64
 
 func (in *inbound) envelope(first, end uint64) control.Envelope {
 	return control.Envelope{
-		Stream: uint64(in.key.sender) + uint64(in.key.lane), Sender: in.key.sender, From: in.peer.Addr, Target: in.target,
+		Stream: in.key.id(), Sender: in.key.sender, From: in.peer.Addr, Target: in.target,
 		First: first, End: end, Count: uint32(end - first), Repeats: in.seen,
 	}
 }

@@ -75,6 +75,8 @@ type Stream struct {
 	// Sent is the last message to be put in a frame or, at the receiving end,
 	// to be taken out of one.
 	Sent uint64 `json:"sent"`
+	// Resumed, if set, is the stream that this one goes on from.
+	Resumed Ending `json:"resumed,omitzero"`
 	// QueuedBytes wait in the send queue, behind Sent.
 	QueuedBytes int `json:"queued_bytes"`
 	// OldestAge is how long the oldest unconsumed message has been waiting.
@@ -84,6 +86,14 @@ type Stream struct {
 	// Members are the receiving processors or, at the receiving end, the
 	// receiving applications.
 	Members []Member `json:"members"`
+}
+
+// An Ending says where a group's stream ended for all its surviving members.
+type Ending struct {
+	From   wire.Addr `json:"from"`
+	Term   uint32    `json:"term"`
+	Stream uint64    `json:"stream"`
+	Last   uint64    `json:"last"` // the id of its last message
 }
 
 // A Member is one receiver of a stream.
@@ -96,7 +106,9 @@ type Member struct {
 	// Reason says why it is not joined.
 	Reason string `json:"reason,omitempty"`
 	// Awaited is set while a first send, or an Add, waits for it.
-	Awaited  bool   `json:"awaited,omitempty"`
+	Awaited bool `json:"awaited,omitempty"`
+	// Sent is the last message that may have reached it.
+	Sent     uint64 `json:"sent"`
 	Received uint64 `json:"received"`
 	Consumed uint64 `json:"consumed"`
 	// Repairs counts the frames that were sent to it again.

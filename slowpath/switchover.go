@@ -26,6 +26,7 @@ const (
 	idle       phase = iota
 	requesting       // the standby has asked the active to begin
 	asking           // the active has sent begin
+	consenting       // the standby asks its applications whether they are ready
 	finishing        // it waits for the messages in hand
 	leaving          // its applications run their tasks
 	handing          // it is standby, and has sent ready
@@ -130,8 +131,12 @@ func (s *switchover) signalled(signal *wire.Signal) {
 }
 
 func (s *switchover) settle(id uint64) {
-	s.start(settling, id)
-	s.Fast.Quiesce(true)
+	s.start(consenting, id)
+	s.Fast.Quiesce(false)
+	s.runHooks(consenting, control.Consenting, func() {
+		s.enter(settling)
+		s.Fast.Quiesce(true)
+	})
 }
 
 // page takes a page of the mate's marks: its answer to begin, or its ready.
@@ -189,6 +194,8 @@ func (s *switchover) runHooks(during phase, stage control.HookStage, next func()
 	done := func(err error) {
 		switch {
 		case s.id != id || s.phase != during:
+		case err != nil && during == consenting:
+			s.fail(fmt.Sprintf("%v is not ready: %v", s.Addr, err))
 		case err != nil:
 			s.fail(fmt.Sprintf("an application on %v failed its task: %v", s.Addr, err))
 		default:

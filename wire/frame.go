@@ -183,28 +183,53 @@ type Data struct {
 	// began in an earlier frame.
 	Lead     uint16
 	Priority Priority
+	// Request is set if the frame's message wants a reply.
+	Request bool
 	// AckNow is set when the sender's window will soon need an ACK.
 	AckNow bool
+	// Keep tells a group's members which frames to keep for each other, in case
+	// the sender dies. See [Data.Stable].
+	Keep uint8
 }
 
+// keepUnit is how many frames each step of Keep stands for.
+const keepUnit = 8
+
+// KeepFrom returns the Keep that has members keep the frames from stable on, in
+// the frame numbered seq. It may have them keep a few more.
+func KeepFrom(stable, seq Seq) uint8 { return uint8(min(1+(seq-stable+keepUnit-1)/keepUnit, 255)) }
+
+// Stable returns a number before which every member had all frames when the
+// frame numbered seq was sealed. A Keep of zero, which says that there is only
+// one member, counts that frame too.
+func (d *Data) Stable(seq Seq) Seq {
+	if d.Keep == 0 {
+		return seq + 1
+	}
+	return seq - Seq(d.Keep-1)*keepUnit
+}
+
+// The last byte of a Data header holds these above the priority.
 const (
-	flagActive = 1 << iota
+	flagActive = 4 << iota
 	flagAckNow
+	flagRequest
 )
+
+func flagIf(set bool, flag byte) byte {
+	if set {
+		return flag
+	}
+	return 0
+}
 
 // Put writes d into its place in body.
 func (d *Data) Put(body []byte) {
-	var flags byte
-	if d.Active {
-		flags |= flagActive
-	}
-	if d.AckNow {
-		flags |= flagAckNow
-	}
 	b := body[HeaderSize:DataHeaderSize]
 	binary.BigEndian.PutUint32(b, d.Term)
 	binary.BigEndian.PutUint16(b[4:], d.Lead)
-	b[6], b[7] = byte(d.Priority), flags
+	b[6] = d.Keep
+	b[7] = byte(d.Priority) | flagIf(d.Active, flagActive) | flagIf(d.AckNow, flagAckNow) | flagIf(d.Request, flagRequest)
 }
 
 // ParseData reads the Data header of a body that [Header.Parse] returned.
@@ -213,7 +238,9 @@ func ParseData(body []byte) Data {
 	return Data{
 		Authority: Authority{Active: b[7]&flagActive != 0, Term: binary.BigEndian.Uint32(b)},
 		Lead:      binary.BigEndian.Uint16(b[4:]),
-		Priority:  Priority(b[6]),
+		Keep:      b[6],
+		Priority:  Priority(b[7]) & MaxPriority,
+		Request:   b[7]&flagRequest != 0,
 		AckNow:    b[7]&flagAckNow != 0,
 	}
 }

@@ -34,11 +34,14 @@ const (
 	TypeEnd
 	TypeInvite
 	TypeTail
+	TypeHistory
+	TypeHoldings
+	TypeFetch
 	recordTypes
 )
 
 func (t RecordType) String() string {
-	return enumName([]string{"", "signal", "handover", "join", "ack", "nak", "poll", "leave", "end", "invite", "tail"}, t)
+	return enumName([]string{"", "signal", "handover", "join", "ack", "nak", "poll", "leave", "end", "invite", "tail", "history", "holdings", "fetch"}, t)
 }
 
 // A Record is one item of a control frame.
@@ -69,6 +72,12 @@ func newRecord(t RecordType) Record {
 		return new(Invite)
 	case TypeTail:
 		return new(Tail)
+	case TypeHistory:
+		return new(History)
+	case TypeHoldings:
+		return new(Holdings)
+	case TypeFetch:
+		return new(Fetch)
 	default:
 		return nil
 	}

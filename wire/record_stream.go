@@ -55,6 +55,16 @@ type Join struct {
 	Ack         AckConditions
 	AckVersion  uint8 // the newest that the sender speaks
 	StallMillis uint32
+
+	// The rest is for groups. Every other member has the frames before Stable.
+	Stable Seq
+	// Recall asks for a History instead of a session.
+	Recall bool
+	// Follows, unless zero, is the stream whose ids this one goes on with, from
+	// Resumed on.
+	Follows, Resumed uint64
+	// Snapshots, unless zero, names the service that gives the group's state.
+	Snapshots uint64
 }
 
 // Type returns [TypeJoin].
@@ -79,6 +89,11 @@ func (j *Join) fields(c *codec) {
 	number(c, &j.Ack.Priority)
 	number(c, &j.AckVersion)
 	number(c, &j.StallMillis)
+	number(c, &j.Stable)
+	c.flag(&j.Recall)
+	number(c, &j.Follows)
+	number(c, &j.Resumed)
+	number(c, &j.Snapshots)
 }
 
 // A Range is Count frames from First on.
@@ -125,8 +140,10 @@ type Ack struct {
 	// Abandoned are messages that Consumed passed although one of the card's
 	// several subscribers closed or stalled without them.
 	Abandoned Span
-	Slowest   uint32  // the id of the process that is furthest behind
-	Ranges    []Range // frames beyond Received that have arrived too
+	// Keeping asks for a Poll, to learn which frames it need no longer keep.
+	Keeping bool
+	Slowest uint32  // the id of the process that is furthest behind
+	Ranges  []Range // frames beyond Received that have arrived too
 }
 
 // Type returns [TypeAck].
@@ -139,6 +156,7 @@ func (a *Ack) fields(c *codec) {
 	number(c, &a.Limit)
 	number(c, &a.Consumed)
 	a.Abandoned.fields(c)
+	c.flag(&a.Keeping)
 	number(c, &a.Slowest)
 	list(c, &a.Ranges, (*Range).fields)
 }
@@ -162,7 +180,8 @@ type Poll struct {
 	Session
 	Next Seq // every frame before it has been sent, which reveals a lost tail
 	// Flush asks for another Ack as soon as the messages below it are consumed.
-	Flush uint64
+	Flush  uint64
+	Stable Seq // every member has the frames before it
 }
 
 // Type returns [TypePoll].
@@ -172,6 +191,7 @@ func (p *Poll) fields(c *codec) {
 	p.Session.fields(c)
 	number(c, &p.Next)
 	number(c, &p.Flush)
+	number(c, &p.Stable)
 }
 
 // A Reason says why a member is not in a stream.
@@ -204,7 +224,7 @@ func (r Reason) String() string {
 		ReasonNone:       "no answer yet",
 		ReasonNoReceiver: "no application receives under this name",
 		ReasonWrongRole:  "not in the role addressed",
-		ReasonBusy:       "its application still has earlier messages in hand",
+		ReasonBusy:       "it is still finishing earlier messages",
 		ReasonFull:       "at its limit of streams",
 		ReasonFenced:     "the sender's term is over",
 		ReasonVersion:    "no common ACK version",
@@ -249,6 +269,8 @@ type End struct {
 	Session
 	Reason Reason
 	Next   uint64 // the member was due every message below it
+	// Ragged is set if a closed group's members may have different frames.
+	Ragged bool
 }
 
 // Type returns [TypeEnd].
@@ -258,6 +280,7 @@ func (e *End) fields(c *codec) {
 	e.Session.fields(c)
 	number(c, &e.Reason)
 	number(c, &e.Next)
+	c.flag(&e.Ragged)
 }
 
 // An Invite says that an application now receives under a name, so that

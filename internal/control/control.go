@@ -80,8 +80,9 @@ type HookStage uint8
 
 // The stages.
 const (
-	Leaving  HookStage = iota // on the active, after its last delivery
-	Arriving                  // on the standby, before it takes the role
+	Leaving    HookStage = iota // on the active, after its last delivery
+	Arriving                    // on the standby, before it takes the role
+	Consenting                  // on the standby, before anything has changed
 )
 
 // FastPath takes the slow path's commands. Each follows a change to the Directory.

@@ -10,6 +10,7 @@ const (
 	DataFramesSent
 	Repairs
 	Replays
+	Relays
 	AcksSent
 	NaksSent
 	PollsSent
@@ -35,6 +36,7 @@ var counterNames = [counters]string{
 	DataFramesSent:    "data_frames_sent",
 	Repairs:           "repairs",
 	Replays:           "replays",
+	Relays:            "relays",
 	AcksSent:          "acks_sent",
 	NaksSent:          "naks_sent",
 	PollsSent:         "polls_sent",

@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math/bits"
 	"time"
@@ -32,6 +33,9 @@ type SenderSpec struct {
 	Stall      time.Duration // of a group
 	MaxLag     time.Duration // of a group; zero for no limit
 	Hold       time.Duration // of a connection
+	// Resume has a group go on with the ids of its predecessor's stream.
+	Resume    bool
+	Snapshots uint64 // as in a join
 }
 
 // NewSenderSpec returns a spec with the default settings.
@@ -56,6 +60,8 @@ func (s *SenderSpec) Check() error {
 		return fmt.Errorf("midplane: a queue size must be a power of two from 64 KiB to 64 MiB, not %d", s.QueueBytes)
 	case s.Priority > wire.MaxPriority || s.Ack.Priority > wire.MaxPriority:
 		return fmt.Errorf("midplane: a priority must be at most %d", wire.MaxPriority)
+	case s.Kind != inspect.Group && (s.Resume || s.Snapshots != 0):
+		return errors.New("midplane: only a group can resume, or have snapshots")
 	case s.Stall <= 0 || s.Hold <= 0 || s.MaxLag < 0:
 		return fmt.Errorf("midplane: stall, hold and lag times must be positive, not %v, %v and %v", s.Stall, s.Hold, s.MaxLag)
 	}
@@ -86,6 +92,9 @@ func checkName(name string) error {
 type ReceiverSpec struct {
 	Name  string
 	Group bool // a subscription, not a service
+	// Eager has each session begin with a gap, even an empty one, so that the
+	// application need not wait for a message to learn where it stands.
+	Eager bool
 	PID   int
 }
 
@@ -114,17 +123,26 @@ const (
 const StateUrgent uint32 = 1
 
 // An outbox holds messages just as a frame does, each behind a short prefix.
-// One longer than MaxInline, or with a priority of its own, goes in chunks.
+// One longer than MaxInline, or with a Marking, goes in chunks.
 const (
 	MaxInline       = 16 << 10
 	ChunkHeaderSize = 13
 	chunkEscape     = 0xffff
 )
 
+// A Marking sets one message apart. It is carried by the header of the frames,
+// which the message then has to itself.
+type Marking struct {
+	Priority wire.Priority
+	Request  bool
+}
+
+const requestBit = 0x80
+
 // A Chunk is the header of a piece of a message in an outbox. A record that
 // does not continue an unfinished message discards it.
 type Chunk struct {
-	Priority      wire.Priority
+	Marking
 	Total, Offset uint32
 	Size          uint16
 }
@@ -135,7 +153,9 @@ var AbortChunk = Chunk{Offset: wire.MaxMessage + 1}
 // Bytes returns the header as it lies in an outbox.
 func (c Chunk) Bytes() (b [ChunkHeaderSize]byte) {
 	binary.BigEndian.PutUint16(b[:], chunkEscape)
-	b[2] = byte(c.Priority)
+	if b[2] = byte(c.Priority); c.Request {
+		b[2] |= requestBit
+	}
 	binary.BigEndian.PutUint32(b[3:], c.Total)
 	binary.BigEndian.PutUint32(b[7:], c.Offset)
 	binary.BigEndian.PutUint16(b[11:], c.Size)
@@ -148,10 +168,10 @@ func ParseChunk(b []byte) (Chunk, bool) {
 		return Chunk{}, false
 	}
 	return Chunk{
-		Priority: wire.Priority(b[2]),
-		Total:    binary.BigEndian.Uint32(b[3:]),
-		Offset:   binary.BigEndian.Uint32(b[7:]),
-		Size:     binary.BigEndian.Uint16(b[11:]),
+		Marking: Marking{Priority: wire.Priority(b[2] &^ requestBit), Request: b[2]&requestBit != 0},
+		Total:   binary.BigEndian.Uint32(b[3:]),
+		Offset:  binary.BigEndian.Uint32(b[7:]),
+		Size:    binary.BigEndian.Uint16(b[11:]),
 	}, true
 }
 
@@ -178,6 +198,7 @@ type Envelope struct {
 	Sender     wire.Tag
 	First, End uint64 // ids
 	Repeats    uint64 // ids below it may have been seen before
+	Snapshots  uint64 // of a gap, as in the join
 	From       wire.Addr
 	Count      uint32 // of items
 	// Generation is the inbox's when the delivery was made. If it is addressed
@@ -189,6 +210,7 @@ type Envelope struct {
 	Priority   wire.Priority
 	Reason     wire.Reason // of a gap
 	Datagram   bool
+	Request    bool
 }
 
 // ForRole reports whether the delivery is addressed to a role.

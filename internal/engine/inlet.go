@@ -98,7 +98,9 @@ func (in *inlet) frame(plane int, packet ring.Packet) {
 	case h.Kind == wire.KindProbe: // the kernel's to answer
 		in.drop(wire.ErrMalformed)
 	default:
-		if peer := in.env.Peers[h.Source]; peer != nil && !peer.Gone && peer != in.env.Self {
+		if lost, seal := in.Fast.Salvaged(h); lost != nil && h.Kind == wire.KindData {
+			in.Fast.Data(lost, seal, h, packet.Frame, body)
+		} else if peer := in.env.Peers[h.Source]; peer != nil && !peer.Gone && peer != in.env.Self {
 			in.sealed(peer, packet.Frame, body)
 		} else {
 			in.env.Counters[control.DroppedUntrusted]++

@@ -32,14 +32,16 @@ type Producer struct {
 func NewProducer(outbox ring.Outbox) Producer { return Producer{Writer: ring.Writer{Outbox: outbox}} }
 
 // Inline reports whether a message goes in with Put. Others go with PutChunk.
-func Inline(size int, priority wire.Priority) bool { return size <= control.MaxInline && priority == 0 }
+func Inline(size int, marking control.Marking) bool {
+	return size <= control.MaxInline && marking == control.Marking{}
+}
 
 // chunkRoom keeps room for an abort behind each chunk.
 func chunkRoom(left int) int { return 2*control.ChunkHeaderSize + min(left, control.MaxInline) }
 
 // WholeRoom returns the room that all of a message needs at once.
-func WholeRoom(size int, priority wire.Priority) int {
-	if Inline(size, priority) {
+func WholeRoom(size int, marking control.Marking) int {
+	if Inline(size, marking) {
 		return wire.PrefixSize + size
 	}
 	return size + (size/control.MaxInline+2)*control.ChunkHeaderSize
@@ -79,13 +81,13 @@ func (p *Producer) finish() Result {
 
 // PutChunks writes as much of a message as there is room for, from offset on,
 // and returns the new offset. With Full it also returns the room to wait for.
-func (p *Producer) PutChunks(message []byte, priority wire.Priority, offset int) (_, room int, _ Result) {
+func (p *Producer) PutChunks(message []byte, marking control.Marking, offset int) (_, room int, _ Result) {
 	for {
 		piece := message[offset:min(len(message), offset+control.MaxInline)]
 		if room := chunkRoom(len(piece)); !p.Fits(room) {
 			return offset, room, Full
 		}
-		header := control.Chunk{Priority: priority, Total: uint32(len(message)), Offset: uint32(offset), Size: uint16(len(piece))}.Bytes()
+		header := control.Chunk{Marking: marking, Total: uint32(len(message)), Offset: uint32(offset), Size: uint16(len(piece))}.Bytes()
 		p.Write(header[:])
 		p.Write(piece)
 		if offset += len(piece); offset == len(message) {

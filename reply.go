@@ -1,0 +1,180 @@
+package midplane
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/midplane-net/midplane/internal/control"
+)
+
+// A request's bytes begin with its return address: the token that names the
+// calling node's reply service, and the number of the call. A reply's begin with
+// that number and a status.
+const (
+	requestHeaderSize = 16
+	replyHeaderSize   = 9
+)
+
+const (
+	statusReplied byte = iota
+	statusFailed
+	statusIgnored
+)
+
+// Replies are held only as long as a caller might still wait, and a connection
+// for them is closed once it has gone unused for that long.
+const replyHold = 10 * time.Second
+
+// A returnAddress says where a request's reply goes.
+type returnAddress struct {
+	replyRoute
+	call uint64
+}
+
+type replyRoute struct {
+	to    Addr
+	token uint64
+}
+
+func replyService(token uint64) string { return fmt.Sprintf("midplane/reply/%016x", token) }
+
+// requests are a Receiver's messages that await a reply.
+type requests struct {
+	mu   sync.Mutex
+	open []request // in order
+}
+
+type request struct {
+	returnAddress
+	position uint32
+}
+
+// note takes the return address off a request.
+func (q *requests) note(m *Message) {
+	if m.Request = len(m.Data) >= requestHeaderSize; !m.Request {
+		return
+	}
+	from := returnAddress{replyRoute{m.From, binary.BigEndian.Uint64(m.Data)}, binary.BigEndian.Uint64(m.Data[8:])}
+	m.Data = m.Data[requestHeaderSize:]
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.open = append(q.open, request{from, m.position})
+}
+
+// take removes the first open request that is chosen.
+func (q *requests) take(chosen func(position uint32) bool) (returnAddress, bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	i := slices.IndexFunc(q.open, func(r request) bool { return chosen(r.position) })
+	if i < 0 {
+		return returnAddress{}, false
+	}
+	from := q.open[i].returnAddress
+	q.open = slices.Delete(q.open, i, i+1)
+	return from, true
+}
+
+// Reply answers a message that has Request set: with data, or if failure is not
+// nil with its text. A request that is consumed unanswered gets [ErrNoReply].
+func (r *Receiver) Reply(ctx context.Context, request Message, data []byte, failure error) error {
+	status := statusReplied
+	if failure != nil {
+		status, data = statusFailed, []byte(failure.Error())
+	}
+	if err := tooLarge(len(data), MaxMessage-replyHeaderSize); err != nil {
+		return err
+	}
+	from, ok := r.requests.take(func(position uint32) bool { return request.Request && position == request.position })
+	if !ok {
+		return errors.New("midplane: the message is no request, or is already answered or consumed")
+	}
+	return r.node.replier.send(r.node, from, status, data, func(s *Sender, reply []byte) error { return s.Send(ctx, reply) })
+}
+
+// ignoreRequests answers the requests before position that the application has not.
+func (r *Receiver) ignoreRequests(position uint32) {
+	for {
+		from, ok := r.requests.take(func(open uint32) bool { return int32(position-open) >= 0 })
+		if !ok {
+			return
+		}
+		_ = r.node.replier.send(r.node, from, statusIgnored, nil, (*Sender).TrySend) // the caller then finds the outcome unknown
+	}
+}
+
+// A replier keeps a node's connections to those who call it.
+type replier struct {
+	mu    sync.Mutex
+	conns map[replyRoute]*replyConn
+}
+
+type replyConn struct {
+	*Sender
+	used  bool // since the last look
+	timer *time.Timer
+}
+
+func (p *replier) send(n *Node, to returnAddress, status byte, data []byte, send func(*Sender, []byte) error) (err error) {
+	reply := append(append(binary.BigEndian.AppendUint64(make([]byte, 0, replyHeaderSize+len(data)), to.call), status), data...)
+	for range 2 { // a connection ends with the role that it was opened in
+		var conn *replyConn
+		if conn, err = p.connect(n, to.replyRoute); err != nil {
+			return err
+		}
+		if err = send(conn.Sender, reply); err == nil || !conn.is(control.StateShut) {
+			break
+		}
+		p.retire(to.replyRoute, conn, true)
+	}
+	return err
+}
+
+func (p *replier) connect(n *Node, route replyRoute) (*replyConn, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	conn := p.conns[route]
+	if conn == nil {
+		sender, err := n.connectQuietly(route.to, replyService(route.token), WithHoldTime(replyHold), WithPriority(Elevated))
+		if err != nil {
+			return nil, err
+		}
+		conn = &replyConn{Sender: sender}
+		conn.timer = time.AfterFunc(replyHold, func() { p.retire(route, conn, false) })
+		if p.conns == nil {
+			p.conns = map[replyRoute]*replyConn{}
+		}
+		p.conns[route] = conn
+	}
+	conn.used = true
+	return conn, nil
+}
+
+// retire closes a connection that is broken, or unused since the last look.
+func (p *replier) retire(route replyRoute, conn *replyConn, broken bool) {
+	p.mu.Lock()
+	if conn.used && !broken && !conn.is(control.StateShut) {
+		conn.used = false
+		conn.timer.Reset(replyHold)
+		p.mu.Unlock()
+		return
+	}
+	conn.timer.Stop()
+	if p.conns[route] == conn {
+		delete(p.conns, route)
+	}
+	p.mu.Unlock()
+	_ = conn.Close()
+}
+
+// A RemoteError is a receiver's answer that a request has failed.
+type RemoteError struct {
+	From Addr
+	Text string
+}
+
+func (e *RemoteError) Error() string { return fmt.Sprintf("midplane: %v answered %q", e.From, e.Text) }
