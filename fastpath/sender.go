@@ -38,6 +38,7 @@ type Sender struct {
 	askedAt    wire.Seq // the last frame that asked for an ACK
 	repairs    ring.Deque[wire.Seq]
 	bursting   bool
+	cutBytes int // in full frames, in this run
 	collectAt  time.Duration // when to stop holding back a part of a frame, or zero
 
 	members    []*member
@@ -115,7 +116,7 @@ func (p *Path) newGroupID() uint16 {
 // Kick says that the application has written to the queue, or waits on it. In
 // a burst more is likely to follow, so a part of a frame may be held back.
 func (s *Sender) Kick(burst bool) {
-	s.bursting = s.bursting || burst
+	s.bursting = burst
 	if !s.started {
 		s.started = true
 		s.needLinks()
@@ -179,7 +180,7 @@ func (s *Sender) run(quantum int) {
 }
 
 func (s *Sender) advance(quantum int) {
-	s.flush = s.framer.queue.Flush.Load()
+	s.flush, s.cutBytes = s.framer.queue.Flush.Load(), 0
 	s.settle()
 	result := cutFull
 	if s.started && !s.suspended() {

@@ -10,8 +10,8 @@ import (
 const (
 	// minQuantum is the fewest frames that a stream is offered at one go.
 	minQuantum = 8
-	// In a burst the application kicks once in bellFrames, and a part of a frame
-	// waits at most collectTime for more.
+	// As a burst goes on the application kicks ever more rarely, down to once in
+	// bellFrames. A part of a frame waits at most collectTime for more.
 	bellFrames  = 32
 	collectTime = 50 * time.Microsecond
 	// memoryRetry is how often a stream that was refused memory asks again.
@@ -156,7 +156,9 @@ func (s *Sender) cut(next *piece, capacity int, continuing bool) outcome {
 		s.endBurst()
 	case cutNoMemory:
 		s.dueBy(now + memoryRetry)
-	case cutFull, cutCorrupt:
+	case cutFull:
+		s.cutBytes += capacity
+	case cutCorrupt:
 	}
 	return result
 }
@@ -185,7 +187,7 @@ func (s *Sender) setBell(result outcome) {
 	bytes := 1
 	switch {
 	case result == cutHeld:
-		bytes = min(bellFrames*s.path.Self.MTU, len(queue.Bytes)/4)
+		bytes = min(2*queue.Len()+2*s.cutBytes, bellFrames*s.path.Self.MTU, len(queue.Bytes)/4)
 	case result != cutLast && result != cutEmpty && queue.Len() > 0:
 		queue.Mute()
 		return
