@@ -28,9 +28,9 @@ func TestParseScenario(t *testing.T) {
 
 func TestOutageChecksBothMatesAsOneStream(t *testing.T) {
 	// mate saw these sequence numbers, one a millisecond from the given time.
-	mate := func(start time.Duration, sequences ...int) (o host.Outcome) {
+	mate := func(start int, sequences ...int) (o host.Outcome) {
 		for i, sequence := range sequences {
-			o.Arrivals = append(o.Arrivals, workload.Arrival{Sequence: sequence, Time: (start + time.Duration(i)) * time.Millisecond})
+			o.Arrivals = append(o.Arrivals, workload.Arrival{Sequence: sequence, Time: time.Duration(start+i) * time.Millisecond})
 		}
 		return o
 	}
