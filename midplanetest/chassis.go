@@ -140,7 +140,11 @@ func (c *Chassis) Heal() {
 // Crash takes a processor's power away, so that it tells nobody anything more.
 // Its node is closed, and its address may be opened again.
 func (c *Chassis) Crash(addr midplane.Addr) {
-	for _, card := range c.cardsAt(addr) {
+	crashed := c.cardsAt(addr)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.cards = slices.DeleteFunc(c.cards, func(card *card) bool { return slices.Contains(crashed, card) })
+	for _, card := range crashed {
 		card.nic.Unplug()
 		c.running.Go(func() { _ = card.node.Close() }) // what it loses is the point
 	}
