@@ -1,9 +1,30 @@
 package midplane
 
-import "errors"
+import "github.com/midplane-net/midplane/internal/ipc"
 
 // DefaultSocket is where the card's daemon listens unless it is told otherwise.
 const DefaultSocket = "/run/midplane/midplane.sock"
 
-// Dial returns the node of the card's daemon, which listens at socket.
-func Dial(socket string) (*Node, error) { return nil, errors.ErrUnsupported }
+// Dial returns the node of the card's daemon, which listens at socket. It needs
+// only write access to the socket. Changing roles, setting keys, evicting and
+// capturing fail with [ErrPermission] except for root and the daemon's user.
+// Closing the node closes this process's handles, and leaves the daemon running.
+//
+// If the daemon stops, the node reconnects to the next one by itself:
+//
+//   - Receivers, hooks, watches and event followers carry on. A service gets
+//     again what it had not consumed, flagged as repeats, and a subscriber gets
+//     a [GapError]. Messages in hand stay valid, but consuming them no longer counts.
+//   - Senders fail with [ErrDaemonRestarted], and their Flush and Close name the
+//     messages that may be lost. Open new ones, which begin new streams in the
+//     role that the processor has by then.
+//   - While the daemon is away, [Node.WatchRole] yields [Starting], opening a
+//     handle or adding a hook waits for up to 10 s, and other calls fail with
+//     [ErrDaemonRestarted]. [Node.Events] reports the loss and the return.
+func Dial(socket string) (*Node, error) {
+	client, err := ipc.Dial(socket)
+	if err != nil {
+		return nil, err
+	}
+	return newNode(client, client, client.Addr()), nil
+}

@@ -30,6 +30,7 @@ type Message struct {
 	NewSender bool
 
 	position uint32 // in the inbox, just after it
+	renewals uint32 // of the inbox, before it
 }
 
 // senders remembers who last spoke as the active of each logical node.

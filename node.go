@@ -12,12 +12,14 @@ import (
 	"github.com/midplane-net/midplane/internal/backend"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/driver"
+	"github.com/midplane-net/midplane/internal/ipc"
 )
 
 // A Node is a processor's place on the chassis. It is safe for concurrent use.
 type Node struct {
-	backend backend.Node
-	addr    Addr
+	backend  backend.Node
+	registry registry
+	addr     Addr
 
 	mu      sync.Mutex
 	handles map[io.Closer]struct{} // nil once closed
@@ -43,11 +45,11 @@ func Open(config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newNode(running, config.Addr), nil
+	return newNode(running, ipc.NewServer(running), config.Addr), nil
 }
 
-func newNode(b backend.Node, addr Addr) *Node {
-	return &Node{backend: b, addr: addr, handles: map[io.Closer]struct{}{}}
+func newNode(b backend.Node, r registry, addr Addr) *Node {
+	return &Node{backend: b, registry: r, addr: addr, handles: map[io.Closer]struct{}{}}
 }
 
 // Addr returns this processor's address.

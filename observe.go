@@ -1,7 +1,9 @@
 package midplane
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"maps"
 	"slices"
@@ -54,26 +56,55 @@ func (n *Node) WatchPeers(ctx context.Context) iter.Seq2[inspect.Peer, error] {
 // watch yields what look finds, and after each event what has changed.
 func watch[T comparable](ctx context.Context, n *Node, look func() (map[Addr]T, error)) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		var before, now map[Addr]T
+		var before map[Addr]T
+		var lastEvent uint64
 		for {
-			status, err := n.Status()
-			if err == nil {
-				now, err = look()
+			if status, err := n.Status(); err == nil { // otherwise look fails too
+				lastEvent = status.LastEvent
 			}
+			now, err := look()
+			if errors.Is(err, ErrDaemonRestarted) {
+				now, err = nil, nil // all will be news from the next daemon
+			}
+			var events []inspect.Event
 			if err == nil {
 				for _, addr := range slices.Sorted(maps.Keys(now)) {
 					if old, ok := before[addr]; (!ok || old != now[addr]) && !yield(now[addr], nil) {
 						return
 					}
 				}
-				before = now
-				_, err = n.backend.Events(ctx, status.LastEvent, true)
+				events, err = n.backend.Events(ctx, lastEvent, true)
 			}
 			if err != nil {
 				var zero T
 				yield(zero, err)
 				return
 			}
+			before, lastEvent = now, events[len(events)-1].Seq
 		}
+	}
+}
+
+// Capture yields every frame that the node sends or receives from now on, as it
+// is on the wire. It never holds the node up: what a slow reader has no time for
+// is left out, and counted. Probes that the kernel answers are not seen. An
+// error is the last item.
+func (n *Node) Capture(ctx context.Context) iter.Seq2[inspect.Frame, error] {
+	return func(yield func(inspect.Frame, error) bool) {
+		capture, err := n.backend.Capture()
+		if err == nil {
+			defer capture.Close()
+		}
+		for err == nil {
+			var frames []inspect.Frame
+			frames, err = capture.Next(ctx)
+			for _, frame := range frames {
+				if !yield(frame, nil) {
+					return
+				}
+			}
+			err = cmp.Or(err, ctx.Err())
+		}
+		yield(inspect.Frame{}, err)
 	}
 }

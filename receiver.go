@@ -28,6 +28,8 @@ type Receiver struct {
 	mu       sync.Mutex
 	reading  bool // a loop or a Receive is running, and will finish a Close
 	looping  bool
+	inbox    backend.Inbox
+	renewals uint32
 	consumer handle.Consumer
 	putBack  bool
 	senders  senders
@@ -46,18 +48,30 @@ func (n *Node) openReceiver(spec control.ReceiverSpec) (*Receiver, error) {
 	if err != nil {
 		return nil, err
 	}
-	cursors, source := b.Inbox()
-	r := &Receiver{node: n, backend: b, consumer: handle.NewConsumer(cursors, source, clock.Now), senders: senders{}, poisons: b.Poisons()}
+	r := &Receiver{node: n, backend: b, senders: senders{}, poisons: b.Poisons()}
+	r.adoptInbox()
 	r.ready = func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		return r.closed.Load() || r.consumer.Ready()
+		if r.inbox.Lapsed.Load() && r.inbox.Renew() {
+			r.renewals++
+			r.adoptInbox()
+		}
+		return r.closed.Load() || r.hasItem()
 	}
 	if err := n.track(r); err != nil {
 		return nil, err
 	}
 	return r, nil
 }
+
+// adoptInbox starts on the backend's inbox, of which each daemon makes its own.
+func (r *Receiver) adoptInbox() {
+	r.inbox, r.popped, r.lent = r.backend.Inbox(), 0, nil
+	r.consumer = handle.NewConsumer(r.inbox.Cursors, r.inbox.Source, clock.Now)
+}
+
+func (r *Receiver) hasItem() bool { return !r.inbox.Lapsed.Load() && r.consumer.Ready() }
 
 // Messages yields messages as they come. Each is consumed when the loop's body
 // ends, even by break or return, unless it panics or calls PutBack.
@@ -82,7 +96,7 @@ func (r *Receiver) Messages(ctx context.Context) iter.Seq2[Message, error] {
 				yield(m, err)
 				return
 			}
-			if !r.consumer.Ready() {
+			if !r.hasItem() {
 				if err := r.backend.Wait(ctx, r.ready); err != nil {
 					yield(m, err)
 					return
@@ -135,7 +149,7 @@ func (r *Receiver) fill(batch []Message) (n int, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c := &r.consumer
-	for n < len(batch) && c.Ready() && (n == 0 || c.Form != control.Gap) {
+	for n < len(batch) && r.hasItem() && (n == 0 || c.Form != control.Gap) {
 		if !r.take(&batch[n]) {
 			continue
 		}
@@ -158,7 +172,7 @@ func (r *Receiver) Ack(m Message) error {
 	case r.looping:
 		r.mu.Unlock()
 		return errBusyReceiver
-	case m.From != 0 && r.consumer.Holds(m.position):
+	case m.From != 0 && m.renewals == r.renewals && r.consumer.Holds(m.position):
 		r.consume(m.position)
 	}
 	kick := r.consumer.Urgent()
@@ -224,11 +238,11 @@ func (r *Receiver) interruption(ctx context.Context) error {
 }
 
 // take takes the item that is ready, which is a message unless gap says
-// otherwise. It fails if a revocation has come in between.
+// otherwise. It fails if a revocation or a lapse has come in between.
 func (r *Receiver) take(m *Message) bool {
 	c := &r.consumer
 	data, id, ok := c.Take()
-	if !ok {
+	if !ok || r.inbox.Lapsed.Load() {
 		return false
 	}
 	if c.Form == control.Gap {
@@ -239,7 +253,7 @@ func (r *Receiver) take(m *Message) bool {
 		r.template.NewSender = r.template.NewSender && id == r.template.ID
 	} else {
 		r.popped, r.template = c.Popped, r.senders.template(&c.Envelope)
-		r.template.ID = id
+		r.template.ID, r.template.renewals = id, r.renewals
 	}
 	*m = r.template
 	m.Data, m.ID, m.Repeat, m.position = data, id, id < c.Repeats, c.Position()

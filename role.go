@@ -2,6 +2,7 @@ package midplane
 
 import (
 	"context"
+	"errors"
 	"iter"
 
 	"github.com/midplane-net/midplane/internal/control"
@@ -19,6 +20,9 @@ type RoleState struct {
 func (n *Node) WatchRole(ctx context.Context) iter.Seq2[RoleState, error] {
 	return watch(ctx, n, func() (map[Addr]RoleState, error) {
 		status, err := n.Status()
+		if errors.Is(err, ErrDaemonRestarted) {
+			return map[Addr]RoleState{n.addr: {Role: Starting}}, nil
+		}
 		return map[Addr]RoleState{n.addr: {status.Role, status.Term}}, err
 	})
 }

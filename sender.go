@@ -53,12 +53,14 @@ func (n *Node) openSender(spec control.SenderSpec, options []Option) (*Sender, e
 	if err := spec.Check(); err != nil {
 		return nil, err
 	}
-	limit, err := n.messageLimit(&spec)
+	b, err := n.backend.OpenSender(spec)
 	if err != nil {
 		return nil, err
 	}
-	b, err := n.backend.OpenSender(spec)
+	limit, err := n.messageLimit(&spec)
 	if err != nil {
+		b.Shut()
+		b.Close()
 		return nil, err
 	}
 	s := &Sender{node: n, backend: b, words: b.Outbox().OutboxWords, limit: limit, producer: handle.NewProducer(b.Outbox())}

@@ -3,23 +3,36 @@ package midplane
 import (
 	"context"
 	"errors"
-	"iter"
 	"net"
 
 	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/ipc"
 )
 
-// Serve shares a node from Open with the processes that connect to l, a "unix"
-// listener, until ctx ends or the node stops. It closes l.
-func (n *Node) Serve(ctx context.Context, l *net.UnixListener) error { return errors.ErrUnsupported }
-
-// Clients lists the processes that the node is shared with.
-func (n *Node) Clients() ([]inspect.Client, error) { return nil, errors.ErrUnsupported }
-
-// Evict disconnects a client process for good, as if it had crashed.
-func (n *Node) Evict(pid int) error { return errors.ErrUnsupported }
-
-// Capture yields every frame that the node sends or receives.
-func (n *Node) Capture(ctx context.Context) iter.Seq2[inspect.Frame, error] {
-	return func(yield func(inspect.Frame, error) bool) { yield(inspect.Frame{}, errors.ErrUnsupported) }
+// A registry knows a node's clients: it is the server, or a client that asks it.
+type registry interface {
+	Clients() ([]inspect.Client, error)
+	Evict(pid int) error
 }
+
+// Serve shares a node from [Open] with the processes that [Dial] l, a "unix"
+// listener whose mode and group decide who may. A client that crashes, stalls or
+// overwrites its memory harms no other.
+//
+// It returns once ctx has ended or the node has stopped, having closed l and
+// disconnected the clients. If the node stopped by itself, it returns why.
+func (n *Node) Serve(ctx context.Context, l *net.UnixListener) error {
+	server, ok := n.registry.(*ipc.Server)
+	if !ok {
+		return errors.Join(errors.New("midplane: a node from Dial cannot be served: have others dial its daemon"), l.Close())
+	}
+	return server.Serve(ctx, l)
+}
+
+// Clients lists the processes that the node is shared with, by id.
+func (n *Node) Clients() ([]inspect.Client, error) { return n.registry.Clients() }
+
+// Evict disconnects a client process, as if it had crashed: its receivers and
+// hooks go, and its senders finish with what they had taken. Its node does not
+// reconnect, and fails with [ErrEvicted].
+func (n *Node) Evict(pid int) error { return n.registry.Evict(pid) }

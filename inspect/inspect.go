@@ -128,6 +128,9 @@ const (
 	CarrierChanged   EventKind = "carrier"
 	DuplicateAddress EventKind = "duplicate-address"
 	ForeignKey       EventKind = "foreign-key"
+	// A client adds these to its daemon's events.
+	DaemonLost EventKind = "daemon-lost"
+	DaemonBack EventKind = "daemon-back"
 )
 
 // An Event is something that happened to a node, with its reason.

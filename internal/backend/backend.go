@@ -5,6 +5,7 @@ package backend
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
@@ -23,6 +24,7 @@ type Node interface {
 	// Events returns the remembered events after the one with that number. With
 	// wait set, it waits until there is any.
 	Events(ctx context.Context, after uint64, wait bool) ([]inspect.Event, error)
+	Capture() (Capture, error)
 
 	Switchover(ctx context.Context) error
 	AddHook(hook Hook) (remove func(), err error)
@@ -31,6 +33,13 @@ type Node interface {
 
 	// Close must follow that of every Sender. Receivers may be closed later.
 	Close() error
+}
+
+// A Capture collects the frames that a node sends and receives.
+type Capture interface {
+	// Next waits for frames, and returns those since the last call.
+	Next(ctx context.Context) ([]inspect.Frame, error)
+	Close()
 }
 
 // A Hook is an application's task in a planned switchover.
@@ -61,10 +70,22 @@ type Sender interface {
 	Close()
 }
 
+// An Inbox is what a receiving handle reads.
+type Inbox struct {
+	Cursors *ring.Cursors
+	Source  control.Source
+	// Lapsed is set once a daemon no longer reads the cursors. An item taken after
+	// that must not be shown to the application.
+	Lapsed *atomic.Bool
+	// Renew gives up a lapsed inbox if the Receiver has another, and reports
+	// whether it has. The cursors must not be in use meanwhile.
+	Renew func() bool
+}
+
 // A Receiver is the engine's end of a receiving handle.
 type Receiver interface {
 	Waiter
-	Inbox() (*ring.Cursors, control.Source)
+	Inbox() Inbox
 	// Poisons reports whether consumed messages are to be overwritten, to catch
 	// an application that keeps them.
 	Poisons() bool

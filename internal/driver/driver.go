@@ -45,6 +45,7 @@ const (
 
 // A Driver runs one node in this process. It implements [backend.Node].
 type Driver struct {
+	addr       wire.Addr
 	attachment *Attachment
 	stopped    chan struct{} // closed when err is set
 	running    sync.WaitGroup
@@ -58,10 +59,11 @@ type Driver struct {
 	err    error // why the node has stopped
 	// users counts the node itself and its open receivers, whose messages lie in
 	// the NICs' memory. The last one frees it.
-	users  int
-	closed bool
-	events eventLog
-	hooks  []*backend.Hook
+	users    int
+	closed   bool
+	events   eventLog
+	hooks    []*backend.Hook
+	captures []*capture
 }
 
 // Open starts a node. It returns once the node has a role, or has gone without
@@ -71,7 +73,7 @@ func Open(settings control.Settings, transport Transport) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Driver{attachment: attachment, stopped: make(chan struct{}), users: 1}
+	d := &Driver{addr: settings.Addr, attachment: attachment, stopped: make(chan struct{}), users: 1}
 	var seed [32]byte
 	cryptorand.Read(seed[:])
 	if d.engine, err = engine.New(settings, attachment.NICs, (*host)(d), rand.New(rand.NewChaCha8(seed)), clock.Now()); err != nil {

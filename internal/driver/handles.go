@@ -3,6 +3,7 @@ package driver
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 
 	"github.com/midplane-net/midplane/fastpath"
 	"github.com/midplane-net/midplane/inspect"
@@ -96,9 +97,11 @@ func (d *Driver) OpenReceiver(spec control.ReceiverSpec) (backend.Receiver, erro
 	return r, nil
 }
 
-func (r *receiver) Inbox() (*ring.Cursors, control.Source) { return &r.cursors, r.queue }
+func (r *receiver) Inbox() backend.Inbox {
+	return backend.Inbox{Cursors: &r.cursors, Source: r.queue, Lapsed: new(atomic.Bool)}
+}
 
-func (r *receiver) Poisons() bool { return r.driver.attachment.Poison }
+func (r *receiver) Poisons() bool { return r.driver.Poisons() }
 
 func (r *receiver) Kick() { _ = r.driver.Do(nil) } // Wait reports a stopped node
 

@@ -163,17 +163,23 @@ func (d *Driver) wait(ctx context.Context, bell *backend.Bell, ready func() bool
 		return nil
 	}
 
-	d.mu.Lock()
-	p.callerAt = 0
-	if p.asleep && p.napping && !p.bulk(start) && !p.spinning.Load() && d.err == nil {
-		p.napping = false
-		d.attachment.Sleeper.Wake()
-	}
-	d.mu.Unlock()
+	d.standDown(start)
 	if !bell.Wait(ctx, d.stopped, ready) {
 		return d.interruption(ctx)
 	}
 	return nil
+}
+
+// standDown leaves the engine to the background goroutine, before a caller parks.
+func (d *Driver) standDown(now time.Duration) {
+	p := &d.pace
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	p.callerAt = 0
+	if p.asleep && p.napping && !p.bulk(now) && !p.spinning.Load() && d.err == nil {
+		p.napping = false
+		d.attachment.Sleeper.Wake()
+	}
 }
 
 // spin polls the NICs until ready, or until a time. One spinner serves all.

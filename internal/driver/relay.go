@@ -1,0 +1,39 @@
+package driver
+
+import (
+	"github.com/midplane-net/midplane/internal/clock"
+	"github.com/midplane-net/midplane/internal/engine"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// These are for a daemon, which kicks and waits on behalf of other processes.
+
+// Addr returns the processor's address.
+func (d *Driver) Addr() wire.Addr { return d.addr }
+
+// Poisons reports whether consumed messages are to be overwritten.
+func (d *Driver) Poisons() bool { return d.attachment.Poison }
+
+// Relay is Do for kicks. Lone says that one is for a message outside a burst.
+func (d *Driver) Relay(lone bool, kicks func(*engine.Engine)) error {
+	d.mu.Lock()
+	if lone {
+		d.pace.streak = 0 // what comes next may be an answer
+	}
+	return d.finish(kicks)
+}
+
+// Linger turns the engine for as long as an answer may take, unless it is busy
+// with a flood. It returns true as soon as ready does.
+func (d *Driver) Linger(ready func() bool) bool {
+	start := clock.Now()
+	d.mu.Lock()
+	d.pace.callerAt = start
+	bulk := d.pace.bulk(start)
+	d.mu.Unlock()
+	if !bulk && d.spin(start, start+replySpin, ready) {
+		return true
+	}
+	d.standDown(start)
+	return false
+}

@@ -1,0 +1,132 @@
+package ipc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/midplane-net/midplane/internal/backend"
+	"github.com/midplane-net/midplane/internal/control"
+)
+
+// reportEvery is how many entries a receiver gets through before it kicks the
+// daemon unasked, to keep its senders' windows open.
+const reportEvery = 64
+
+// A receiver gets a new inbox from each daemon. The application moves to the
+// newest when it next looks for a message.
+type receiver struct {
+	waiter
+	client *Client
+	spec   control.ReceiverSpec
+
+	// The cursors as they were at the last kick.
+	consumed, popped atomic.Uint32
+
+	changing sync.Mutex // held while the daemon opens or closes it
+	mu       sync.Mutex
+	inUse    *region // by the application; the place's is the same, or newer
+}
+
+// OpenReceiver implements [backend.Node].
+func (c *Client) OpenReceiver(spec control.ReceiverSpec) (backend.Receiver, error) {
+	r := &receiver{client: c, spec: spec}
+	r.init()
+	if err := c.enrol(r, r.open); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *receiver) open(l *link) error {
+	p, err := l.open(request{Call: "open-receiver", Name: []byte(r.spec.Name), Group: r.spec.Group}, inboxSize)
+	if err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if old := r.place.Load(); old == nil {
+		r.inUse = p.memory
+	} else if old.memory != r.inUse {
+		old.memory.detach(nil)
+	}
+	r.moveTo(p)
+	return nil
+}
+
+func (r *receiver) Inbox() backend.Inbox {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	shared := r.inUse.inbox()
+	return backend.Inbox{Cursors: &shared.cursors, Source: &source{shared: shared, kick: r.Kick}, Lapsed: &shared.lapsed, Renew: r.renew}
+}
+
+func (r *receiver) renew() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	old, newest := r.inUse, r.place.Load().memory
+	if old == newest {
+		return false
+	}
+	// Messages that the application has not acknowledged stay valid.
+	old.detach(func(private *region) { copy(private.inbox().shelf[:], old.inbox().shelf[:]) })
+	r.inUse = newest
+	return true
+}
+
+func (r *receiver) Poisons() bool { return r.place.Load().Poisons }
+
+func (r *receiver) Kick() {
+	p := r.place.Load()
+	shared := p.memory.inbox()
+	r.consumed.Store(shared.cursors.Consumed())
+	r.popped.Store(shared.popped.Load())
+	p.kick(p.slot())
+}
+
+func (r *receiver) Wait(ctx context.Context, ready func() bool) error {
+	return r.wait(ctx, func() bool {
+		done := ready() // first, since it consumes what was revoked
+		shared := r.place.Load().memory.inbox()
+		urgent := shared.cursors.State.Load()&control.StateUrgent != 0
+		if shared.cursors.Consumed() != r.consumed.Load() && (urgent || shared.popped.Load()-r.popped.Load() >= reportEvery) {
+			r.Kick()
+		}
+		return done
+	})
+}
+
+func (r *receiver) lose(cause error) {
+	r.place.Load().memory.inbox().lapsed.Store(true)
+	if !errors.Is(cause, control.ErrDaemonRestarted) {
+		r.end(cause)
+	}
+}
+
+func (r *receiver) restore(l *link) {
+	r.changing.Lock()
+	defer r.changing.Unlock()
+	if r.ctx.Err() != nil {
+		return
+	}
+	if err := r.open(l); err != nil && l.ctx.Err() == nil {
+		r.end(fmt.Errorf("%w, and %q could not be opened again: %w", control.ErrDaemonRestarted, r.spec.Name, err))
+	}
+	r.Wake()
+}
+
+func (r *receiver) Close() {
+	r.client.forget(r)
+	r.end(control.ErrClosed)
+	r.changing.Lock()
+	defer r.changing.Unlock()
+	p := r.place.Load()
+	p.close()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if p.memory.detach(nil); r.inUse != p.memory {
+		r.inUse.detach(nil)
+	}
+}

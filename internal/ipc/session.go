@@ -1,0 +1,238 @@
+package ipc
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+
+	"github.com/midplane-net/midplane/fastpath"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/internal/driver"
+	"github.com/midplane-net/midplane/internal/engine"
+)
+
+// maxWaiting is how many of a connection's calls may wait at once.
+const maxWaiting = 1024
+
+// A session is the daemon's end of a connection. A client that stalls holds up
+// only the goroutines of its own session.
+type session struct {
+	identity
+	server *Server
+	node   *driver.Driver
+	conn   *net.UnixConn
+	ctx    context.Context
+	hangUp context.CancelFunc
+	gone   chan struct{} // closed once all is released
+
+	memory  *region
+	board   *board
+	bell    *doorbell
+	gifts   []*os.File    // for the greeting
+	writing chan struct{} // a lock that can be given up on
+	running sync.WaitGroup
+
+	mu sync.Mutex // never held with the engine's lock
+	holdings
+	waiting  map[uint64]context.CancelFunc // by request
+	tasks    map[uint64]chan<- error
+	lastTask uint64
+}
+
+func newSession(ctx context.Context, server *Server, conn *net.UnixConn, who identity) (*session, error) {
+	memory, boardFile, err := newRegion(boardSize)
+	if err != nil {
+		return nil, err
+	}
+	bell, bellFile, err := newDoorbell()
+	if err != nil {
+		memory.detach(nil)
+		return nil, errors.Join(fmt.Errorf("midplane: %w", err), boardFile.Close())
+	}
+	s := &session{
+		identity: who, server: server, node: server.node, conn: conn, gone: make(chan struct{}),
+		memory: memory, board: memory.board(), bell: bell, gifts: []*os.File{boardFile, bellFile}, writing: make(chan struct{}, 1),
+		holdings: holdings{bySlot: map[slot]*holding{}},
+		waiting:  map[uint64]context.CancelFunc{}, tasks: map[uint64]chan<- error{},
+	}
+	s.ctx, s.hangUp = context.WithCancel(ctx)
+	return s, nil
+}
+
+func (s *session) run() {
+	s.running.Go(func() {
+		<-s.ctx.Done()
+		_ = s.conn.Close()
+		s.bell.close()
+	})
+	s.running.Go(s.relayKicks)
+	s.answer(0, result{value: greeting{version, s.node.Addr(), s.node.Poisons()}, files: s.gifts}, nil)
+	s.readRequests()
+
+	s.hangUp()
+	s.running.Wait()
+	s.releaseAll()
+	s.memory.detach(nil)
+	s.server.forget(s)
+	close(s.gone)
+}
+
+// dismiss hangs up, and tells the client not to come back. It does not block.
+func (s *session) dismiss(why uint32) {
+	s.board.dismissal.Store(why)
+	s.hangUp()
+}
+
+func (s *session) readRequests() {
+	for s.ctx.Err() == nil {
+		var r request
+		if err := readMessage(s.conn, maxRequest, &r); err != nil {
+			if errors.Is(err, errMalformed) {
+				s.dismiss(brokeRules)
+			}
+			return
+		}
+		if err := s.dispatch(&r); err != nil {
+			s.answer(r.ID, result{}, err)
+		}
+	}
+}
+
+// dispatch answers a request, now or later, unless it returns a refusal.
+func (s *session) dispatch(r *request) error {
+	c, known := calls[r.Call]
+	switch {
+	case !known:
+		return fmt.Errorf("midplane: the daemon has no call %.40q: upgrade it (%w)", r.Call, errors.ErrUnsupported)
+	case c.privilege != "" && !s.privileged():
+		return fmt.Errorf("%w: only root and the daemon's user may %s", control.ErrPermission, c.privilege)
+	case !c.waits:
+		if out, err := c.run(s.ctx, s, r); r.ID != 0 {
+			s.answer(r.ID, out, err)
+		} else {
+			closeFiles(out.files)
+		}
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.waiting) >= maxWaiting || s.waiting[r.ID] != nil {
+		return fmt.Errorf("%w: a client has at most %d watches and other waiting calls", control.ErrLimit, maxWaiting)
+	}
+	ctx, cancel := context.WithCancel(s.ctx)
+	s.waiting[r.ID] = cancel
+	s.running.Go(func() {
+		out, err := c.run(ctx, s, r)
+		s.answer(r.ID, out, err)
+		cancel()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.waiting, r.ID)
+	})
+	return nil
+}
+
+func (s *session) answer(id uint64, out result, err error) {
+	defer closeFiles(out.files)
+	// To a client, a node that has stopped is a daemon that has gone.
+	if err != nil && s.node.Err() != nil {
+		s.hangUp()
+	}
+	r := reply{ID: id, Handle: out.handle, files: out.files}
+	if err == nil && out.value != nil {
+		r.Result, err = json.Marshal(out.value)
+	}
+	r.Fault = newFault(err)
+	s.send(s.ctx, &r)
+}
+
+// send gives up if ctx ends before the reply's turn comes.
+func (s *session) send(ctx context.Context, r *reply) {
+	select {
+	case s.writing <- struct{}{}:
+		if ctx.Err() == nil && writeMessage(s.conn, r, r.files...) != nil {
+			s.hangUp()
+		}
+		<-s.writing
+	case <-ctx.Done():
+	}
+}
+
+// wake is called under the engine's lock when a handle's rings have changed.
+func (s *session) wake(at slot) {
+	if s.board.parked.take(at) {
+		s.board.wakes.post(at, s.bell)
+	}
+}
+
+// A relay is the kicks of one turn.
+type relay struct {
+	posted    []slot
+	senders   []senderKick
+	endBursts bool
+}
+
+type senderKick struct {
+	stream *fastpath.Sender
+	burst  bool
+}
+
+func (r *relay) apply(e *engine.Engine) {
+	for _, k := range r.senders {
+		k.stream.Kick(k.burst)
+	}
+	if r.endBursts {
+		e.Fast.EndBursts()
+	}
+}
+
+// relayKicks turns the engine on the client's behalf, as an application in the
+// engine's own process would. After a send it stays awake for a moment, so that
+// neither the answer nor the next message needs a wake-up.
+func (s *session) relayKicks() {
+	defer s.hangUp()
+	kicks := &s.board.kicks
+	pending := func() bool {
+		if !kicks.pending() {
+			yield()
+		}
+		return kicks.pending()
+	}
+	var r relay
+	for apply := r.apply; s.ctx.Err() == nil; {
+		lone := s.gather(&r)
+		if len(r.posted) > 0 && s.node.Relay(lone, apply) != nil {
+			return
+		}
+		sending := len(r.senders) > 0 || r.endBursts
+		if (!sending || !s.node.Linger(pending)) && kicks.await(s.bell) != nil {
+			return
+		}
+	}
+}
+
+// gather takes the posted kicks, and reports whether any is for a lone message.
+func (s *session) gather(r *relay) (lone bool) {
+	clear(r.senders)
+	r.posted, r.senders, r.endBursts = s.board.kicks.collect(r.posted[:0]), r.senders[:0], false
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, at := range r.posted {
+		if at == endBursts {
+			r.endBursts = true
+		} else if h := s.bySlot[at]; h != nil && h.stream != nil {
+			burst := s.board.bursts.take(at)
+			r.senders, lone = append(r.senders, senderKick{h.stream, burst}), lone || !burst
+		}
+	}
+	if r.endBursts { // the client waits, so nothing is to be held back
+		for i := range r.senders {
+			r.senders[i].burst = false
+		}
+	}
+	return lone
+}
