@@ -86,15 +86,15 @@ func (s *Sender) losses(last uint64) error {
 	case len(lost.Receivers) == 0:
 		return nil
 	case why != nil && !errors.Is(why, ErrClosed):
-		lost.Err = causedLoss{why}
+		lost.Err = causedLossError{why}
 	}
 	return lost
 }
 
-// A causedLoss is both ErrLost and what ended the stream.
-type causedLoss struct{ error }
+// A causedLossError is both ErrLost and what ended the stream.
+type causedLossError struct{ error }
 
-func (c causedLoss) Unwrap() []error { return []error{ErrLost, c.error} }
+func (c causedLossError) Unwrap() []error { return []error{ErrLost, c.error} }
 
 func lostBy(report inspect.Stream, last uint64) (lost []Shortfall) {
 	for _, m := range report.Members {

@@ -14,7 +14,7 @@ var addressTexts = map[string]Addr{
 
 var badAddresses = map[string]string{
 	"": "shelf.node.side", "1": "shelf.node.side", "1.2.1.1": "shelf.node.side",
-	"256.1": "0 to 255", "-1.1": "0 to 255", " 1.2": "0 to 255", "1.65536": "0 to 65535", "1..1": "0 to 65535",
+	"256.1": "0 to 255", "-1.1": "0 to 255", "x.2": "0 to 255", "1.65536": "0 to 65535", "1..1": "0 to 65535",
 	"1.2.0": "the side", "1.2.3": "the side", "1.2.": "the side",
 }
 
