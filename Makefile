@@ -1,0 +1,34 @@
+GO ?= go
+SEEDS ?= 10000
+
+.PHONY: build bin/midplanectl bin/midplane-bench test demo generate lint bench sim sim-mutants clean
+
+build: bin/midplanectl bin/midplane-bench
+
+bin/midplanectl:
+	CGO_ENABLED=0 $(GO) build -o $@ ./ctl/midplanectl
+
+bin/midplane-bench:
+	CGO_ENABLED=0 $(GO) build -o $@ ./bench/midplane-bench
+
+# go test hides the output of a package that passes, so the skips are announced here.
+test:
+	@[ "$$(id -u)" = 0 ] || echo 'NOT ROOT: the tests that need the kernel will be SKIPPED.' >&2
+	$(GO) test -race ./...
+
+demo: bin/midplanectl
+	bin/midplanectl demo
+
+# Needs clang and llvm-strip. Nothing else does: the BPF objects are committed.
+generate:
+	$(GO) generate ./...
+
+lint:
+	golangci-lint run ./...
+	$(GO) vet ./...
+
+bench: bin/midplane-bench
+	bin/midplane-bench $(ARGS)
+
+clean:
+	rm -rf bin dist

@@ -1,0 +1,115 @@
+package ctl
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/midplane-net/midplane"
+	"github.com/midplane-net/midplane/ctl/internal/config"
+)
+
+// A dialer connects to the daemon. A command calls it once it has checked its
+// arguments, and the connection lasts as long as the command.
+type dialer func() (*midplane.Node, error)
+
+// clientCommand makes a command that calls the daemon.
+func clientCommand(use, help string, least, most int, do func(cmd *cobra.Command, args []string, dial dialer) error) *cobra.Command {
+	var socket string
+	cmd := command(use, help, least, most, func(cmd *cobra.Command, args []string) error {
+		return interruptibly(cmd.Context(), func() error {
+			var node *midplane.Node
+			err := do(cmd, args, func() (_ *midplane.Node, err error) {
+				node, err = midplane.Dial(socket)
+				return node, err
+			})
+			if node == nil {
+				return err
+			}
+			// Closing reports a loss again, which the command has already done.
+			return cmp.Or(err, node.Close())
+		})
+	})
+	cmd.Flags().StringVar(&socket, "socket", config.DefaultSocket(), "the daemon's socket `path`; also MIDPLANE_SOCKET")
+	return cmd
+}
+
+// interruptibly gives up on work that goes on after ctx has ended, as a read or
+// a write on a pipe does. The process is about to exit, which ends it.
+func interruptibly(ctx context.Context, work func() error) error {
+	const grace = 300 * time.Millisecond
+	done := make(chan error, 1)
+	go func() { done <- work() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(grace):
+		return errors.New("interrupted")
+	}
+}
+
+func jsonFlag(cmd *cobra.Command, asJSON *bool) *cobra.Command {
+	cmd.Flags().BoolVar(asJSON, "json", false, "print JSON instead of a table")
+	return cmd
+}
+
+// show prints a report as JSON, or as its table.
+func show[T any](cmd *cobra.Command, asJSON bool, report T, table func(T) string) error {
+	if asJSON {
+		encoder := json.NewEncoder(cmd.OutOrStdout())
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(report)
+	}
+	return output(cmd, table(report))
+}
+
+func output(cmd *cobra.Command, text string) error {
+	_, err := io.WriteString(cmd.OutOrStdout(), text)
+	return err
+}
+
+func parseAddr(text string) (midplane.Addr, error) {
+	addr, err := midplane.ParseAddr(strings.TrimSpace(text))
+	if err != nil {
+		return 0, usageError{err}
+	}
+	return addr, nil
+}
+
+func parseAddrs(texts []string) (addrs []midplane.Addr, err error) {
+	addrs = make([]midplane.Addr, len(texts))
+	for i := 0; i < len(texts) && err == nil; i++ {
+		addrs[i], err = parseAddr(texts[i])
+	}
+	return addrs, err
+}
+
+// A percentage is a probability, written with a percent sign so that nobody
+// takes 1 for 1%.
+type percentage float64
+
+func (p *percentage) Set(text string) error {
+	number, signed := strings.CutSuffix(text, "%")
+	value, err := strconv.ParseFloat(number, 64)
+	if inRange := value >= 0 && value <= 100; err != nil || !inRange || !signed && value != 0 {
+		return errors.New("give a share from 0% to 100%, with its percent sign")
+	}
+	*p = percentage(value / 100)
+	return nil
+}
+
+func (p *percentage) String() string { return fmt.Sprintf("%g%%", 100*float64(*p)) }
+func (*percentage) Type() string     { return "percent" }

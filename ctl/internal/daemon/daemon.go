@@ -1,0 +1,172 @@
+// Package daemon runs a card's node, and shares it with the card's processes.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/midplane-net/midplane"
+	"github.com/midplane-net/midplane/ctl/internal/config"
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/xdp"
+)
+
+type daemon struct {
+	settings *config.Settings
+	source   *config.Source
+	node     *midplane.Node
+	log      *slog.Logger
+}
+
+// Run serves until ctx ends, and then hands over the active role if it can. On
+// SIGHUP it takes new keys from the source that the settings came from.
+func Run(ctx context.Context, settings *config.Settings, source *config.Source, logTo io.Writer) (err error) {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+	signal.Ignore(syscall.SIGPIPE) // a card must outlive the reader of its log
+
+	// What can fail locally comes first, before the chassis hears of this card.
+	// Clients that connect meanwhile wait.
+	nodeConfig, err := nodeConfig(settings)
+	if err != nil {
+		return err
+	}
+	socket, err := listen(settings)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = socket.Close() }() // Serve has, if it was reached
+	var scrapes net.Listener
+	if settings.Metrics != "" {
+		if scrapes, err = listenForScrapes(settings.Metrics); err != nil {
+			return err
+		}
+		defer func() { _ = scrapes.Close() }()
+	}
+
+	d := &daemon{settings: settings, source: source, log: newLogger(settings, logTo)}
+	if d.node, err = midplane.Open(nodeConfig); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.node.Close()) }()
+	return d.serve(ctx, socket, scrapes, hangups)
+}
+
+// nodeConfig completes the node's settings. A missing interface is left for
+// Open to report.
+func nodeConfig(settings *config.Settings) (c midplane.Config, err error) {
+	c = settings.Node
+	iface, _ := xdp.Inspect(c.Interfaces[0])
+	c.SharedFrames = settings.SharedFramesAt(iface.MTU)
+	c.Keys, err = settings.ReadKeys()
+	return c, err
+}
+
+func (d *daemon) serve(stop context.Context, socket *net.UnixListener, scrapes net.Listener, hangups <-chan os.Signal) error {
+	status, err := d.node.Status()
+	if err != nil {
+		return err
+	}
+	pings, err := d.node.Listen(PingService)
+	if err != nil {
+		return err
+	}
+	d.log.Info("ready", "addr", status.Addr, "role", status.Role, "transport", status.Transport, "socket", d.settings.Socket)
+	if d.settings.Node.Insecure {
+		d.log.Warn("running with no key: anyone on the network can read and forge")
+	}
+
+	// The tasks outlast the signal, since clients take part in the handover.
+	running, finish := context.WithCancel(context.WithoutCancel(stop))
+	tasks, ctx := errgroup.WithContext(running)
+	tasks.Go(func() error { return d.node.Serve(ctx, socket) })
+	tasks.Go(func() error { return answerPings(ctx, pings) })
+	tasks.Go(func() error { return d.logEvents(ctx) })
+	tasks.Go(func() error { return d.feedWatchdog(ctx) })
+	if scrapes != nil {
+		d.log.Info("serving metrics", "url", "http://"+scrapes.Addr().String()+metricsPath)
+		tasks.Go(func() error { return d.serveMetrics(ctx, scrapes) })
+	}
+	d.notify(stateReady)
+
+	for ctx.Err() == nil {
+		select {
+		case <-hangups:
+			d.reloadKeys()
+		case <-stop.Done():
+			d.log.Info("stopping")
+			d.notify(stateStopping)
+			d.handOver(ctx)
+			finish()
+		case <-ctx.Done():
+		}
+	}
+	finish()
+	if err := tasks.Wait(); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}
+
+func (d *daemon) reloadKeys() {
+	if count, err := d.setKeys(); err != nil {
+		d.log.Error("keys not reloaded; the old ones stay in use", "error", err)
+	} else {
+		d.log.Info("keys reloaded", "keys", count)
+	}
+}
+
+func (d *daemon) setKeys() (int, error) {
+	settings, err := d.source.Load()
+	if err != nil {
+		return 0, err
+	}
+	if d.settings.Node.Insecure {
+		return 0, errors.New("the daemon runs insecure: restart it to give it a key")
+	}
+	keys, err := settings.ReadKeys()
+	if err != nil {
+		return 0, err
+	}
+	return len(keys), d.node.SetKeys(keys...)
+}
+
+// handOver makes the mate active by a planned switchover, so that nothing is
+// repeated. Failing that, the mate takes over when this node says goodbye.
+func (d *daemon) handOver(ctx context.Context) {
+	status, _ := d.node.Status() // a node that has stopped has no role to hand over
+	peers, _ := d.node.Peers()
+	hasStandby := slices.ContainsFunc(peers, func(p inspect.Peer) bool {
+		return p.Addr == status.Addr.Mate() && p.Up && p.Role == midplane.Standby
+	})
+	if status.Role != midplane.Active || !hasStandby {
+		return
+	}
+	if err := d.node.Switchover(ctx); err != nil {
+		d.log.Warn("no planned handover; the mate will take over", "error", err)
+		return
+	}
+	d.log.Info("handed the active role over", "to", status.Addr.Mate())
+
+	// What was sent as active is still this node's to repair.
+	for end := time.Now().Add(d.settings.Node.LinkTolerance); time.Now().Before(end); time.Sleep(5 * time.Millisecond) {
+		if streams, _ := d.node.Streams(); !slices.ContainsFunc(streams, unfinished) {
+			return
+		}
+	}
+}
+
+func unfinished(s inspect.Stream) bool {
+	return s.Outgoing && (s.QueuedBytes > 0 || slices.ContainsFunc(s.Members, func(m inspect.Member) bool { return m.Consumed < s.Sent }))
+}

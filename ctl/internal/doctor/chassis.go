@@ -1,0 +1,197 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/gopacket"
+	"golang.org/x/sys/unix"
+
+	"github.com/midplane-net/midplane"
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/wire"
+	"github.com/midplane-net/midplane/wire/layer"
+	"github.com/midplane-net/midplane/xdp"
+)
+
+const (
+	keyCure     = "give every card the same key file, then send its daemon SIGHUP"
+	addressCure = "give one of the two another --addr"
+	aloneCure   = "if there should be others, check the switch, and that all cards have the same vlan and ethertype"
+	mtuCure     = "give every card and switch port the same MTU"
+
+	// recently is how far back an event still describes the chassis.
+	recently = 5 * time.Minute
+)
+
+func (e *exam) checkDaemon(ctx context.Context, node *midplane.Node) {
+	status, statusErr := node.Status()
+	peers, peersErr := node.Peers()
+	if err := errors.Join(statusErr, peersErr); err != nil {
+		e.add(Problem, "daemon", "read its log, and restart it", "%v", err)
+		return
+	}
+	if status.Role == midplane.Active || status.Role == midplane.Standby {
+		e.ok("daemon", "%v is %v in term %d", status.Addr, status.Role, status.Term)
+	} else {
+		e.add(Problem, "daemon", "it hears nobody: "+carrierCure, "%v is %v", status.Addr, status.Role)
+	}
+	if strings.Contains(status.Transport, xdp.Generic.String()) {
+		e.ok("driver mode", "%s: any NIC can, and one with native XDP would be faster", status.Transport)
+	} else {
+		e.ok("driver mode", "%s", status.Transport)
+	}
+	for _, plane := range status.Planes {
+		// The daemon may be in another network namespace, with other interfaces.
+		switch iface, err := xdp.Inspect(plane.Interface); {
+		case err == nil && net.HardwareAddr(iface.MAC[:]).String() == plane.MAC:
+			e.checkInterface(plane.Interface, true)
+		case plane.Carrier:
+			e.ok("interface", "%s is up", plane.Interface)
+		default:
+			e.add(Problem, "interface", carrierCure, "%s has no carrier", plane.Interface)
+		}
+	}
+	up := slices.DeleteFunc(slices.Clone(peers), func(p inspect.Peer) bool { return !p.Up })
+	e.checkPeers(status, up)
+	e.checkEvents(ctx, node, up)
+}
+
+func (e *exam) checkPeers(status inspect.Status, up []inspect.Peer) {
+	if len(up) == 0 {
+		e.add(Warning, "peers", aloneCure, "none is up")
+		return
+	}
+	e.ok("peers", "%d up", len(up))
+	mtu := slices.MinFunc(status.Planes, func(a, b inspect.Plane) int { return a.MTU - b.MTU }).MTU
+	for _, peer := range up {
+		if peer.MTU != mtu {
+			e.add(Warning, "mtu", mtuCure, "%v has MTU %d, and this card %d", peer.Addr, peer.MTU, mtu)
+		}
+	}
+}
+
+func (e *exam) checkEvents(ctx context.Context, node *midplane.Node, up []inspect.Peer) {
+	latest := map[inspect.EventKind]inspect.Event{}
+	for event, err := range node.Events(ctx, false) {
+		cured := event.Kind == inspect.ForeignKey && slices.ContainsFunc(up, func(p inspect.Peer) bool { return p.Addr == event.Addr })
+		if err == nil && !cured && time.Since(event.Time) < recently {
+			latest[event.Kind] = event
+		}
+	}
+	for _, c := range []struct {
+		kind              inspect.EventKind
+		check, fine, cure string
+	}{
+		{inspect.ForeignKey, "key", "no card has lately used another", keyCure},
+		{inspect.DuplicateAddress, "address", "no card has lately claimed this one", addressCure},
+	} {
+		if event, ok := latest[c.kind]; ok {
+			e.add(Problem, c.check, c.cure, "%v ago, %v: %s", time.Since(event.Time).Round(time.Second), event.Addr, event.Reason)
+		} else {
+			e.ok(c.check, "%s", c.fine)
+		}
+	}
+}
+
+// A neighbour is a card whose hello was overheard.
+type neighbour struct {
+	mac     wire.MAC
+	mtu     int
+	sameKey bool
+}
+
+// checkNeighbours listens to the chassis in place of a daemon that cannot start.
+func (e *exam) checkNeighbours(iface xdp.Interface, keys []midplane.Key) {
+	heard, err := e.overhear(iface, keys)
+	switch {
+	case err != nil:
+		e.add(Warning, "peers", "run as root to check the key and the address", "cannot listen on %s: %v", iface.Name, err)
+		return
+	case len(heard) == 0:
+		e.add(Warning, "peers", aloneCure, "none heard on %s", iface.Name)
+		return
+	}
+	e.ok("peers", "%d heard on %s", len(heard), iface.Name)
+	var strangers []string
+	for _, addr := range slices.Sorted(maps.Keys(heard)) {
+		if !heard[addr].sameKey {
+			strangers = append(strangers, addr.String())
+		}
+		if mtu := min(iface.MTU, wire.MaxMTU); heard[addr].mtu != mtu {
+			e.add(Warning, "mtu", mtuCure, "%v has MTU %d, and this card %d", addr, heard[addr].mtu, mtu)
+		}
+	}
+	switch {
+	case len(keys) == 0 && !e.settings.Node.Insecure:
+	case strangers != nil:
+		e.add(Problem, "key", keyCure, "another key is in use on %s", strings.Join(strangers, ", "))
+	default:
+		e.ok("key", "every card heard uses it")
+	}
+	if rival, taken := heard[e.settings.Node.Addr]; taken {
+		e.add(Problem, "address", addressCure, "the card with MAC %v already has %v", rival.mac, e.settings.Node.Addr)
+	} else if e.settings.Node.Addr != 0 {
+		e.ok("address", "%v is free", e.settings.Node.Addr)
+	}
+}
+
+func (e *exam) overhear(iface xdp.Interface, keys []midplane.Key) (map[wire.Addr]neighbour, error) {
+	node := &e.settings.Node
+	socket, err := listenForHellos(iface, cmp.Or(node.EtherType, wire.DefaultEtherType))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = socket.Close() }()
+	helloPeriod := min(node.LinkTolerance, node.HangTimeout, 5*time.Second)
+	if err := socket.SetReadDeadline(time.Now().Add(helloPeriod * 3 / 2)); err != nil {
+		return nil, err
+	}
+	var accepted []wire.Key
+	if node.Insecure {
+		accepted = append(accepted, wire.InsecureKey)
+	}
+	for _, key := range keys {
+		accepted = append(accepted, wire.Key(key))
+	}
+	keyring, heard := layer.NewKeyring(accepted...), map[wire.Addr]neighbour{}
+	for buffer := make([]byte, wire.MinMTU); ; {
+		n, err := socket.Read(buffer)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return heard, nil
+		} else if err != nil {
+			return nil, err
+		}
+		var f layer.Frame
+		source, body, _ := wire.StripEthernet(buffer[:n]) // no body decodes as no frame
+		if f.DecodeFromBytes(body, gopacket.NilDecodeFeedback) == nil && f.Kind == wire.KindHello {
+			_, err := keyring.Open(&f)
+			heard[f.Source] = neighbour{mac: source, mtu: int(f.Hello.MTU), sameKey: err == nil}
+		}
+	}
+}
+
+func listenForHellos(iface xdp.Interface, etherType uint16) (*os.File, error) {
+	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	membership := unix.PacketMreq{Ifindex: int32(iface.Index), Type: unix.PACKET_MR_MULTICAST, Alen: uint16(len(wire.ChassisMAC))}
+	copy(membership.Address[:], wire.ChassisMAC[:])
+	protocol := binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, etherType))
+	if err := errors.Join(
+		unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: protocol, Ifindex: iface.Index}),
+		unix.SetsockoptPacketMreq(fd, unix.SOL_PACKET, unix.PACKET_ADD_MEMBERSHIP, &membership),
+	); err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	return os.NewFile(uintptr(fd), iface.Name), nil
+}

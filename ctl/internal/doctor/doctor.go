@@ -1,0 +1,79 @@
+// Package doctor finds what keeps a card from working, and says how to cure it.
+// It changes nothing, and sends nothing.
+package doctor
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/midplane-net/midplane"
+	"github.com/midplane-net/midplane/ctl/internal/config"
+)
+
+// A Verdict ranks a finding.
+type Verdict string
+
+// The verdicts.
+const (
+	OK      Verdict = "ok"
+	Warning Verdict = "warning"
+	Problem Verdict = "problem"
+)
+
+// A Finding is the outcome of one check.
+type Finding struct {
+	Check   string  `json:"check"`
+	Verdict Verdict `json:"verdict"`
+	Detail  string  `json:"detail"`
+	Cure    string  `json:"cure,omitempty"`
+}
+
+type exam struct {
+	settings *config.Settings
+	findings []Finding
+}
+
+// Examine checks the running daemon if there is one, and otherwise whether one
+// could start with these settings.
+func Examine(ctx context.Context, settings *config.Settings) []Finding {
+	e := &exam{settings: settings}
+	e.checkKernel()
+	keys := e.checkKeyFiles()
+	node, err := midplane.Dial(settings.Socket)
+	if err == nil {
+		defer func() { _ = node.Close() }() // it has no handles to lose
+		e.checkDaemon(ctx, node)
+		return e.findings
+	}
+	if len(settings.Node.Interfaces) == 0 {
+		e.add(Problem, "daemon", "start it; to check a card before that, pass --iface, --addr and --key, or --config", "%v", err)
+	} else {
+		e.add(Warning, "daemon", "start it with midplanectl run", "%v", err)
+	}
+	capabilities := e.checkPrivileges()
+	for _, name := range settings.Node.Interfaces {
+		iface, ok := e.checkInterface(name, false)
+		if !ok {
+			continue
+		}
+		e.checkMemlock(capabilities, iface)
+		if iface.Carrier && iface.Program.ID == 0 { // a program would take the frames first
+			e.checkNeighbours(iface, keys)
+		}
+	}
+	return e.findings
+}
+
+func (e *exam) ok(check, format string, args ...any) { e.add(OK, check, "", format, args...) }
+
+func (e *exam) add(verdict Verdict, check, cure, format string, args ...any) {
+	e.findings = append(e.findings, Finding{Check: check, Verdict: verdict, Detail: fmt.Sprintf(format, args...), Cure: cure})
+}
+
+func (e *exam) checkKeyFiles() []midplane.Key {
+	keys, err := e.settings.ReadKeys()
+	if err != nil {
+		e.add(Problem, "key file", "give this card a copy of the chassis's key file, with mode 0600", "%v", err)
+	}
+	return keys
+}

@@ -1,0 +1,183 @@
+// Package playground keeps a chassis of daemons running between commands. Its
+// namespaces have no names, so one process holds them, and the others ask it.
+package playground
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/rpc"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+
+	"github.com/midplane-net/midplane"
+	"github.com/midplane-net/midplane/internal/lab"
+)
+
+// The files of a lab's directory, besides each card's.
+const (
+	holderSocket = "lab.sock"
+	keyFile      = "chassis.key"
+)
+
+// Options describe a lab.
+type Options struct {
+	// Dir is made for the lab, and removed with it.
+	Dir         string
+	Cards       []midplane.Addr
+	Planes, MTU int
+	// Bare leaves the daemons for the user to start.
+	Bare bool
+	// Daemon returns the command that runs a daemon from a configuration file.
+	Daemon func(configFile string) *exec.Cmd
+}
+
+// A holder owns a lab. Its exported methods are the remote calls.
+type holder struct {
+	Options
+	down context.CancelFunc
+
+	mu     sync.Mutex
+	cards  []*card
+	guests []*os.Process // that entered a card, and must not outlive it
+	closed bool
+}
+
+// Hold builds a lab, calls ready, and keeps the lab until ctx ends or a client
+// takes it down.
+func Hold(ctx context.Context, options Options, ready func()) (err error) {
+	h := &holder{Options: options}
+	ctx, h.down = context.WithCancel(ctx)
+	defer h.down()
+	// Clients learn that all is gone from the end of their connections.
+	var clients connections
+	defer clients.close()
+
+	chassis, err := lab.New(lab.Config{Cards: len(h.Cards), Planes: h.Planes, MTU: h.MTU})
+	if err != nil {
+		return err
+	}
+	if err := claimDirectory(h.Dir); err != nil {
+		return errors.Join(err, chassis.Close())
+	}
+	defer func() { err = errors.Join(err, h.dismantle(chassis)) }()
+	listener, err := net.Listen("unix", filepath.Join(h.Dir, holderSocket))
+	if err != nil {
+		return fmt.Errorf("%w; choose a shorter --dir", err)
+	}
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	server := rpc.NewServer()
+	if err := errors.Join(server.RegisterName(service, h), h.powerUp(chassis)); err != nil {
+		return err
+	}
+	ready()
+	for {
+		conn, err := listener.Accept()
+		if ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		go clients.serve(server, conn)
+	}
+}
+
+// connections are those that are being served.
+type connections struct{ open sync.Map }
+
+func (c *connections) serve(server *rpc.Server, conn net.Conn) {
+	c.open.Store(conn, nil)
+	defer c.open.Delete(conn)
+	server.ServeConn(conn)
+}
+
+func (c *connections) close() {
+	for conn := range c.open.Range {
+		_ = conn.(net.Conn).Close()
+	}
+}
+
+// claimDirectory makes the lab's directory. It replaces an empty one, or that of
+// a lab whose holder was killed, and no other.
+func claimDirectory(dir string) error {
+	socket := filepath.Join(dir, holderSocket)
+	info, _ := os.Lstat(socket)
+	switch conn, err := net.Dial("unix", socket); {
+	case err == nil:
+		return errors.Join(fmt.Errorf("a lab is already up in %s: take it down, or choose another --dir", dir), conn.Close())
+	case errors.Is(err, syscall.ECONNREFUSED) && info != nil && info.Mode().Type() == fs.ModeSocket:
+		if err := os.RemoveAll(dir); err != nil {
+			return err
+		}
+	default:
+		_ = syscall.Rmdir(dir) // Mkdir says what is in the way
+	}
+	if err := errors.Join(os.MkdirAll(filepath.Dir(dir), 0o755), os.Mkdir(dir, 0o700)); err != nil {
+		return fmt.Errorf("%w; the lab removes its directory, so --dir must be new or empty", err)
+	}
+	return nil
+}
+
+// powerUp starts the daemons in order, so that the first of two mates is active.
+func (h *holder) powerUp(chassis *lab.Chassis) error {
+	if err := midplane.WriteKeyFile(filepath.Join(h.Dir, keyFile), midplane.NewKey()); err != nil {
+		return err
+	}
+	for i, addr := range h.Cards {
+		c := &card{Card: chassis.Cards[i], addr: addr, files: filepath.Join(h.Dir, addr.String())}
+		h.cards = append(h.cards, c)
+		if err := c.writeConfig(); err != nil {
+			return err
+		}
+		if !h.Bare {
+			if err := c.start(h.Daemon); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (h *holder) dismantle(chassis *lab.Chassis) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.closed = true
+	for _, guest := range h.guests {
+		_ = guest.Kill() // fails only for one that has ended
+	}
+	err := chassis.Close()
+	for _, c := range h.cards {
+		if c.daemon != nil {
+			<-c.exited
+		}
+	}
+	return errors.Join(err, os.RemoveAll(h.Dir))
+}
+
+// with runs f on a card, under the lock.
+func (h *holder) with(addr midplane.Addr, f func(*card) error) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	c, err := h.find(addr)
+	if err != nil {
+		return err
+	}
+	return f(c)
+}
+
+func (h *holder) find(addr midplane.Addr) (*card, error) {
+	i := slices.Index(h.Cards, addr)
+	switch {
+	case h.closed:
+		return nil, errors.New("the lab is going down")
+	case i < 0:
+		return nil, fmt.Errorf("the lab has no card %v, only %v", addr, h.Cards)
+	}
+	return h.cards[i], nil
+}

@@ -1,0 +1,124 @@
+package trace
+
+import (
+	"bytes"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/gopacket"
+	"github.com/google/gopacket/layers"
+	"github.com/google/gopacket/pcapgo"
+
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/wire"
+)
+
+var key = wire.Key{1}
+
+// sample returns a hello, a data frame, a join, the data frame damaged, and a
+// frame of another protocol.
+func sample() (frames [][]byte) {
+	source, _ := wire.ParseAddr("1.2.1")
+	hello := wire.Hello{Incarnation: wire.Incarnation{7}, MTU: 1500, MACs: []wire.MAC{{2}}}
+	seal := wire.NewSeal(key, hello.Incarnation)
+	add := func(kind wire.Kind, payload string, put func(body []byte) int) {
+		ethernet := wire.Ethernet{EtherType: wire.DefaultEtherType, VLAN: 100}
+		frame := make([]byte, 1500)
+		ethernet.Put(frame, wire.ChassisMAC, wire.MAC{2})
+		body := frame[ethernet.Size():]
+		length := seal.Close(body, wire.Header{Kind: kind, Source: source, Seq: wire.Seq(len(frames))}, put(body), []byte(payload))
+		frames = append(frames, frame[:ethernet.Size()+length+3]) // with padding
+	}
+	add(wire.KindHello, "", hello.Put)
+	add(wire.KindData, "end\x00\x03a\x1bc\x00\x09beg", func(body []byte) int {
+		(&wire.Data{Lead: 3}).Put(body)
+		return wire.DataHeaderSize
+	})
+	add(wire.KindControl, "", func(body []byte) int {
+		return len(new(wire.RecordWriter).Append(body[:wire.ControlHeaderSize], &wire.Join{Name: "fib\n", Start: 5}))
+	})
+	damaged := bytes.Clone(frames[1])
+	damaged[55] ^= 1
+	return append(frames, damaged, frames[1][:30], make([]byte, 60))
+}
+
+func pcapng(t testing.TB) []byte {
+	var file bytes.Buffer
+	w, err := NewWriter(&file, Places{"eth0 in", "eth0 out"})
+	for _, frame := range sample() {
+		err = errors.Join(err, w.Write(inspect.Frame{Time: time.Now(), Outgoing: true, Data: frame}))
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return file.Bytes()
+}
+
+func pcap(t testing.TB) []byte {
+	var file bytes.Buffer
+	w := pcapgo.NewWriter(&file)
+	err := w.WriteFileHeader(65536, layers.LinkTypeEthernet)
+	for _, frame := range sample() {
+		err = errors.Join(err, w.WritePacket(gopacket.CaptureInfo{Length: len(frame), CaptureLength: len(frame)}, frame))
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return file.Bytes()
+}
+
+func describeAll(file []byte, keys ...wire.Key) (text string, err error) {
+	decoder := NewDecoder(keys)
+	for packet, err := range Read(bytes.NewReader(file)) {
+		if err != nil {
+			return text, err
+		}
+		text += decoder.Describe(packet)
+	}
+	return text, nil
+}
+
+func TestDecodeBothFormats(t *testing.T) {
+	for name, file := range map[string][]byte{"pcap": pcap(t), "pcapng": pcapng(t)} {
+		text, err := describeAll(file, key)
+		for _, want := range []string{
+			"vlan 100  1.2.1", "mtu=1500", `3 more bytes: "end"`, `message, 3 bytes: "a\x1bc"`, `first 3 of 9 bytes: "beg"`,
+			`name="fib\n" start=5`, "[frame fails authentication]", "truncated frame",
+		} {
+			if err != nil || !strings.Contains(text, want) {
+				t.Errorf("%s: %v, and no %q in\n%s", name, err, want, text)
+			}
+		}
+	}
+}
+
+func TestAnotherKeyOpensNothing(t *testing.T) {
+	if text, err := describeAll(pcapng(t), wire.Key{2}); err != nil || strings.Contains(text, "message") || !strings.Contains(text, "another key") {
+		t.Errorf("got %v and\n%s", err, text)
+	}
+}
+
+func TestDamagedFilesAreReported(t *testing.T) {
+	classic, ng := pcap(t), pcapng(t)
+	for name, file := range map[string][]byte{
+		"empty": nil, "text": []byte(strings.Repeat("not a capture\n", 10)), "cut pcap": classic[:len(classic)-5], "cut pcapng": ng[:len(ng)-10],
+	} {
+		if _, err := describeAll(file); err == nil {
+			t.Errorf("%s: no error", name)
+		}
+	}
+}
+
+func FuzzDescribe(f *testing.F) {
+	for _, frame := range sample() {
+		f.Add(frame)
+	}
+	decoder := NewDecoder([]wire.Key{key})
+	f.Fuzz(func(t *testing.T, frame []byte) {
+		if text := decoder.Describe(Packet{Link: layers.LinkTypeEthernet, Data: frame}); strings.ContainsAny(text, "\x00\r\x1b") {
+			t.Errorf("a control character in %q", text)
+		}
+	})
+}
