@@ -64,8 +64,7 @@ func connect(ctx context.Context, socket string, runTask func(*link, *task)) (*l
 	})
 	if err := l.greet(); err != nil {
 		l.end(err)
-		l.wait()
-		return nil, err
+		return nil, l.wait()
 	}
 	l.running.Go(l.relayWakes)
 	l.running.Go(func() { l.readReplies(runTask) })
