@@ -30,5 +30,8 @@ lint:
 bench: bin/midplane-bench
 	bin/midplane-bench $(ARGS)
 
+sim:
+	$(GO) test ./internal/sim -run '^TestSeeds$$' -timeout 0 -v -seeds $(SEEDS)
+
 clean:
 	rm -rf bin dist

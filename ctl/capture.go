@@ -142,7 +142,7 @@ and one of the hellos that the sender sends every second.`, 1, 1,
 			if err != nil {
 				return err
 			}
-			return interruptibly(cmd.Context(), func() error {
+			return interruptibly(cmd.Context(), timeToNotice, func() error {
 				if args[0] == "-" {
 					return decode(cmd, decoder, cmd.InOrStdin())
 				}
@@ -161,8 +161,10 @@ func decodeFile(cmd *cobra.Command, decoder *trace.Decoder, path string) error {
 	}
 	defer func() { _ = file.Close() }()
 	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
-		for packet := range trace.Read(io.NewSectionReader(file, 0, info.Size())) {
-			decoder.Learn(packet)
+		for packet, err := range trace.Read(io.NewSectionReader(file, 0, info.Size())) {
+			if err == nil { // the second reading reports it, in its place
+				decoder.Learn(packet)
+			}
 		}
 	}
 	if err := decode(cmd, decoder, file); err != nil {

@@ -25,7 +25,7 @@ type dialer func() (*midplane.Node, error)
 func clientCommand(use, help string, least, most int, do func(cmd *cobra.Command, args []string, dial dialer) error) *cobra.Command {
 	var socket string
 	cmd := command(use, help, least, most, func(cmd *cobra.Command, args []string) error {
-		return interruptibly(cmd.Context(), func() error {
+		return interruptibly(cmd.Context(), timeToClose, func() error {
 			var node *midplane.Node
 			err := do(cmd, args, func() (_ *midplane.Node, err error) {
 				node, err = midplane.Dial(socket)
@@ -42,10 +42,15 @@ func clientCommand(use, help string, least, most int, do func(cmd *cobra.Command
 	return cmd
 }
 
+// How long interrupted work has to notice, and to close its handles too.
+const (
+	timeToNotice = 300 * time.Millisecond
+	timeToClose  = 3 * time.Second
+)
+
 // interruptibly gives up on work that goes on after ctx has ended, as a read or
 // a write on a pipe does. The process is about to exit, which ends it.
-func interruptibly(ctx context.Context, work func() error) error {
-	const grace = 300 * time.Millisecond
+func interruptibly(ctx context.Context, grace time.Duration, work func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- work() }()
 	select {

@@ -107,15 +107,19 @@ Blocked streams come first. Ctrl-C ends it.`, 0, 0, func(cmd *cobra.Command, _ [
 		before, err := snapshot(ctx, node)
 		wait := min(interval, 200*time.Millisecond) // the first view comes at once
 		for shown := uint(0); err == nil && (count == 0 || shown < count) && pause(ctx, wait); shown++ {
-			var now view.Snapshot
-			if now, err = snapshot(ctx, node); err != nil {
-				break
+			var text string
+			switch now, err := snapshot(ctx, node); {
+			case err == nil:
+				text, before = view.Top(before, now)+"\n", now
+			case errors.Is(err, midplane.ErrDaemonRestarted):
+				text = "waiting for the daemon to come back\n"
+			default:
+				return untilStopped(ctx, err)
 			}
-			text := view.Top(before, now) + "\n"
 			if columns, rows, ok := view.TerminalSize(cmd.OutOrStdout()); ok {
 				text = view.Screen(text, columns, rows)
 			}
-			before, wait, err = now, interval, output(cmd, text)
+			wait, err = interval, output(cmd, text)
 		}
 		return untilStopped(ctx, err)
 	})

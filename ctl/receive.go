@@ -10,6 +10,7 @@ import (
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/ctl/internal/pipe"
+	"github.com/midplane-net/midplane/inspect"
 )
 
 func subCommand() *cobra.Command {
@@ -50,6 +51,7 @@ func receiveCommand(use, help string, open func(*midplane.Node, string) (*midpla
 		if err != nil {
 			return err
 		}
+		go reportRestarts(cmd, node)
 		if !cmd.Flags().Changed("count") {
 			return untilStopped(cmd.Context(), pipe.Receive(cmd.Context(), receiver, sink, -1, notifier(cmd)))
 		}
@@ -63,4 +65,13 @@ func receiveCommand(use, help string, open func(*midplane.Node, string) (*midpla
 	cmd.Flags().StringVar(&dir, "dir", "", "write each message to a file in this `directory`, and print its path")
 	cmd.MarkFlagsMutuallyExclusive("format", "dir")
 	return cmd
+}
+
+// reportRestarts tells when the daemon goes and comes, until the node is closed.
+func reportRestarts(cmd *cobra.Command, node *midplane.Node) {
+	for event, err := range node.Events(cmd.Context(), true) {
+		if err == nil && (event.Kind == inspect.DaemonLost || event.Kind == inspect.DaemonBack) {
+			notef(cmd, "%s: %s", event.Kind, event.Reason)
+		}
+	}
 }

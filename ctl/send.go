@@ -52,7 +52,7 @@ func (s *sending) run(cmd *cobra.Command, sender *midplane.Sender) error {
 	if s.files != nil {
 		messages = pipe.Files(s.files)
 	}
-	err := interruptibly(ctx, func() error { return pipe.Send(ctx, sender, messages, notifier(cmd)) })
+	err := interruptibly(ctx, timeToNotice, func() error { return pipe.Send(ctx, sender, messages, notifier(cmd)) })
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return fmt.Errorf("not done after %v: %w", s.timeout, err)
 	}

@@ -46,7 +46,7 @@ func Examine(ctx context.Context, settings *config.Settings) []Finding {
 		return e.findings
 	}
 	if len(settings.Node.Interfaces) == 0 {
-		e.add(Problem, "daemon", "start it; to check a card before that, pass --iface, --addr and --key, or --config", "%v", err)
+		e.add(Problem, "daemon", "to check a card that has no daemon, pass --iface, --addr and --key, or --config", "%v", err)
 	} else {
 		e.add(Warning, "daemon", "start it with midplanectl run", "%v", err)
 	}

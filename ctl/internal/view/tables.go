@@ -67,7 +67,7 @@ func Streams(streams []inspect.Stream) string {
 				notes = slices.Insert(notes, 0, blocked(s.Blocked))
 			}
 			oldest := age
-			if m.Consumed >= s.Sent && s.Blocked == "" {
+			if m.Consumed >= s.Sent && i != culprit {
 				oldest = ""
 			}
 			t.Row(s.Name, s.Kind, way, s.From, cmp.Or(m.Addr, s.To), orBlank(m.PID), s.Sent, m.Received, m.Consumed, m.Repairs, oldest, strings.Join(notes, "; "))

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/midplane-net/midplane/internal/lab/labtest"
+)
+
+func TestDemoOverAFXDP(t *testing.T) {
+	labtest.Require(t)
+	contains(t, start(t, "demo").exits(0), "transport: AF_XDP (", "installed  1000000 routes", "planned switchover", "kill -9", "Nothing was lost")
+}
+
+func TestDemoWithoutPrivileges(t *testing.T) {
+	contains(t, startUnprivileged(t, "demo", "--routes", "100000").exits(0), "transport: memory", "run as root", "Nothing was lost")
+}
+
+func TestInterruptedDemoLeavesNoProcess(t *testing.T) {
+	labtest.Require(t)
+	demo := start(t, "demo", "--routes", "2000000000")
+	demo.awaitComplaint("%")
+	// The cards share its standard error, so the wait ends only when they have.
+	demo.signal(syscall.SIGINT).exits(1, "interrupt")
+}
+
+func TestWrongUseExitsTwo(t *testing.T) {
+	t.Parallel()
+	nowhere := filepath.Join(t.TempDir(), "none")
+	for line, complaint := range map[string]string{
+		"":                           "name a command",
+		"statsu":                     "did you mean status",
+		"status extra":               "unexpected argument",
+		"status --verbose":           "unknown flag",
+		"keygen":                     "too few arguments",
+		"config chekc":               "did you mean check",
+		"run":                        "--iface, --addr and --key",
+		"run --addr 1.1":             "1.1.1",
+		"run --link-tolerance 5":     "with its unit",
+		"run --vlan 5000":            "4094",
+		"pub fib":                    "--members",
+		"pub fib --members 1.2.1,x":  `"x"`,
+		"sub fib --count -1":         "--count",
+		"sub fib --format xml":       "lines, length or raw",
+		"send one alarms":            `"one"`,
+		"role suspended":             "active or standby",
+		"evict me":                   "no process id",
+		"lab fault 1.1.1 loss 5":     "percent sign",
+		"lab up --cards 1.1.1,1.1.1": "its own address",
+	} {
+		cmd := exec.Command(binary, strings.Fields(line)...)
+		cmd.Env = append(os.Environ(), "MIDPLANE_SOCKET="+nowhere, "MIDPLANE_LAB="+nowhere)
+		same(t, launch(t, cmd).exits(2, complaint, "--help"), "")
+	}
+}
+
+func TestKeygenAndConfigCheck(t *testing.T) {
+	t.Parallel()
+	dir := shortTempDir(t)
+	key, file := filepath.Join(dir, "chassis.key"), filepath.Join(dir, "midplane.toml")
+	start(t, "keygen", key).exits(0)
+	start(t, "keygen", key).exits(1, "never overwritten")
+	must(t, os.WriteFile(file, []byte("iface = 'eth0'\naddr = '1.2.1'\nkey = 'chassis.key'\n"), 0o600))
+	contains(t, start(t, "config", "check", file).exits(0), "ok: 1.2.1")
+	must(t, os.Chmod(key, 0o640))
+	start(t, "config", "check", file).exits(1, "line 3", "chmod 600")
+	contains(t, start(t, "version").exits(0), "wire format 1")
+}
