@@ -17,7 +17,7 @@ type registry interface {
 
 // Serve shares a node from [Open] with the processes that [Dial] l, a "unix"
 // listener whose mode and group decide who may. A client that crashes, stalls or
-// overwrites its memory harms no other.
+// overwrites its memory harms no other. Serve raises a GOMAXPROCS of 1 to 2.
 //
 // It returns once ctx has ended or the node has stopped, having closed l and
 // disconnected the clients. If the node stopped by itself, it returns why.

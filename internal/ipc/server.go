@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -43,6 +44,11 @@ func NewServer(node *driver.Driver) *Server { return &Server{node: node} }
 // Serve serves the connections to l until ctx ends or the node stops, and then
 // closes them and l.
 func (s *Server) Serve(ctx context.Context, l *net.UnixListener) error {
+	// The engine's goroutine sleeps in the kernel, and the runtime is slow to take
+	// its processor back. With no other, each kick would wait for that.
+	if runtime.GOMAXPROCS(0) == 1 {
+		runtime.GOMAXPROCS(2)
+	}
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)

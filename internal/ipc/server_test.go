@@ -240,7 +240,8 @@ func TestProcessIDComesFromTheKernel(t *testing.T) {
 }
 
 // FuzzCalls takes requests one to a line, which spares the fuzzer their lengths,
-// and then bytes as they are.
+// and then bytes as they are. Coverage varies from run to run, so fuzz it with
+// -fuzzminimizetime=0.
 func FuzzCalls(f *testing.F) {
 	const first = slots + 1
 	lines := func(requests ...request) (text string) {
