@@ -89,7 +89,7 @@ func (in *inbound) join(j *wire.Join) {
 	in.epoch, in.active, in.conditions, in.start = j.Epoch, true, j.Ack, j.Start
 	in.stall = time.Duration(j.StallMillis) * time.Millisecond
 	in.base, in.received, in.known = j.Frame, j.Frame, j.Frame
-	in.abandoned = wire.Span{}
+	in.abandoned, in.confirmed = wire.Span{}, !replays(j)
 	in.reset(j.FrameFirst)
 	in.restartFeedback()
 	for _, r := range in.path.receivers[receiverKey{in.name, in.group != 0}] {

@@ -30,6 +30,11 @@ type budget struct {
 // of what no other stream has, so that however many stall, some is left.
 func (b *budget) window(held int) int { return min(max((b.frames+held)/2, 1), maxWindow) }
 
+// Held returns how many frames, and bytes of message memory, all streams hold.
+func (p *Path) Held() (frames, bytes int) {
+	return 2*p.SharedFrames - p.sending.frames - p.receiving.frames, 2*p.MessageMemory - p.sending.bytes - p.receiving.bytes
+}
+
 // An account is one stream's part of a budget's message memory.
 type account struct {
 	budget *budget

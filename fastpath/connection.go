@@ -13,11 +13,10 @@ import (
 type connection struct {
 	member *member // the processor that has the stream, or is being offered it
 	// Messages below sentID have gone to some member. Prior is the last epoch
-	// before the present one in which they may have; exposed says so of the
-	// present one.
-	sentID  uint64
-	prior   uint32
-	exposed bool
+	// that is known to have been accepted. Under no later one can an application
+	// have seen any, since a member delivers them only once that is confirmed.
+	sentID uint64
+	prior  uint32
 	// gap is what the hold time last cost, until a later message is consumed.
 	gap wire.Span
 	// orphanedAt is since when messages have had nowhere to go, or zero.
@@ -89,10 +88,6 @@ func (s *Sender) giveUp() {
 // same frames are replayed to whoever accepts it.
 func (s *Sender) rewind(offer *wire.Join) {
 	c := &s.conn
-	if c.exposed {
-		c.prior = offer.Epoch - 1
-	}
-	c.exposed = true
 	s.settle()
 	s.sent = s.replay.base
 	s.congestion.restart(s.sent)

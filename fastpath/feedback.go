@@ -14,6 +14,9 @@ const (
 	initialRepairTime = 500 * time.Microsecond
 	minNakRetry       = 300 * time.Microsecond
 	maxNakRetry       = 20 * time.Millisecond
+	// A leave is repeated after this many link tolerances. The sender may have
+	// closed the stream unheard, and only its answer lets the member forget it.
+	reminderGap = 4
 )
 
 // feedback is what a stream's receiver owes its sender. All of it is decided
@@ -66,6 +69,7 @@ func (p *Path) polled(from *control.Peer, poll *wire.Poll) {
 		return
 	}
 	if in.active && poll.Epoch == in.epoch {
+		in.confirmed = true
 		in.learn(poll.Next)
 		if in.flush = poll.Flush; in.flush > in.toldConsumed {
 			for _, t := range in.taps {
@@ -90,9 +94,12 @@ func (in *inbound) report() {
 			due = p.Now + memoryRetry
 		}
 		due = min(due, in.reviewTaps(), in.nakIfDue(), in.ackIfDue())
-	case in.owed && in.peer.Linked:
-		in.owed = false
-		in.sayLeave()
+	case in.peer.Linked:
+		if in.owed || p.Now >= in.toldAt+reminderGap*p.LinkTolerance {
+			in.owed, in.toldAt = false, p.Now
+			in.sayLeave()
+		}
+		due = in.toldAt + reminderGap*p.LinkTolerance
 	}
 	p.timers.set(&in.timer, due)
 	in.touched = false

@@ -108,11 +108,7 @@ func (s *Sender) memberState() uint32 {
 	state := control.StateComplete
 	for _, m := range s.members {
 		if m.state != joined && s.group != 0 && !s.is(control.StateEnded) {
-			if m.admitted && m.required() {
-				m.loss.start(m.missingFrom(), m.whyAbsent())
-			} else {
-				m.loss.stop(s.framer.nextID)
-			}
+			m.noteAbsence()
 			if m.awaited() {
 				state &^= control.StateComplete
 			}
@@ -124,9 +120,14 @@ func (s *Sender) memberState() uint32 {
 	return state
 }
 
-// missingFrom returns the first message that an absent member's loss, if it
-// began now, would not already have counted.
-func (m *member) missingFrom() uint64 { return max(m.consumed, m.loss.stoppedAt) }
+// noteAbsence counts what is sent as lost to an absent member, if it is due it.
+func (m *member) noteAbsence() {
+	if m.admitted && m.required() {
+		m.loss.start(max(m.consumed, m.loss.stoppedAt), m.whyAbsent())
+	} else {
+		m.loss.stop(m.sender.framer.nextID)
+	}
+}
 
 // dropLaggards drops the members that alone keep a message for too long.
 func (s *Sender) dropLaggards() {

@@ -26,6 +26,7 @@ type inbound struct {
 	// The latest session.
 	epoch      uint32
 	active     bool
+	confirmed  bool        // by the sender, or in no need of it
 	reason     wire.Reason // why it is not
 	conditions wire.AckConditions
 	stall      time.Duration
@@ -145,7 +146,7 @@ func (in *inbound) place(s *slot, arrived slot) {
 
 // drain unpacks the frames that are in order, as far as memory allows.
 func (in *inbound) drain() {
-	for in.base != in.received && in.unpack(in.window.At(0)) {
+	for in.confirmed && in.base != in.received && in.unpack(in.window.At(0)) {
 		in.popSlot()
 	}
 }

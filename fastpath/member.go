@@ -54,6 +54,7 @@ type member struct {
 	quietSince   time.Duration // the last progress or poll, or zero if nothing is owed
 	polls        int           // since the last progress
 	unanswered   int           // polls since the last ACK
+	confirming   bool          // a poll is due at once
 	flushAsked   uint64
 	waitingSince time.Duration // since it has had messages and consumed none, or zero
 
@@ -214,14 +215,14 @@ func (m *member) pollIfOverdue() {
 		m.quietSince = now
 	}
 	flushing := s.flush > max(m.flushAsked, m.consumed) && s.flush <= s.framer.nextID && s.framer.spill == nil && s.sent == s.replay.next()
-	if flushing || now >= m.pollAt() {
+	if flushing || m.confirming || now >= m.pollAt() {
 		if flushing {
 			m.flushAsked = s.flush
-		} else {
+		} else if !m.confirming {
 			m.polls++
 			m.unanswered++
 		}
-		m.quietSince = now
+		m.quietSince, m.confirming = now, false
 		if m.unanswered > blindPolls && m.received != s.sent {
 			m.repairs++
 			s.askRepair(m, m.received)

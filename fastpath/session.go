@@ -91,6 +91,11 @@ func (m *member) offerPinned() {
 	m.retryNow()
 }
 
+// replays reports whether a session begins with messages that were sent before.
+// Its member holds them back until a poll confirms that the sender knows of the
+// session, for a stray frame could otherwise deliver one without its knowledge.
+func replays(j *wire.Join) bool { return j.Sent > j.Start }
+
 // accepted takes the ACK that answers an offer, unless it comes too late.
 func (m *member) accepted(a *wire.Ack) bool {
 	s := m.sender
@@ -99,6 +104,7 @@ func (m *member) accepted(a *wire.Ack) bool {
 		return false
 	}
 	m.state, m.pinned, m.tries, m.received = joined, true, 0, a.Received
+	s.conn.prior, m.confirming = m.offer.Epoch, replays(&m.offer)
 	m.loss.stop(m.offer.Start)
 	m.admitted = true
 	if m.dropped {
@@ -123,9 +129,6 @@ func (m *member) left(l *wire.Leave) {
 	s.wake()
 	if m.state == absent {
 		return
-	}
-	if m.state == offered && l.Refused {
-		s.conn.exposed = false
 	}
 	m.abandoned(l.Abandoned)
 	m.depart(l.Reason)
@@ -202,6 +205,7 @@ func (m *member) finish(end uint64) {
 		due = s.framer.nextID
 		m.loss.add(wire.Span{First: m.consumed, End: end}, m.whyBehind())
 	default:
+		m.noteAbsence()
 		m.loss.stop(end)
 	}
 	m.state, m.pinned = absent, false

@@ -48,6 +48,9 @@ type challenge struct {
 	value   uint64
 	sentAt  time.Duration
 	tries   int
+	// answeredAt spaces answers apart from the rest. Otherwise two processors that
+	// challenge each other at the same moments would never answer.
+	answeredAt time.Duration
 }
 
 // Claiming reports whether this processor has yet to find its address free.
@@ -159,7 +162,7 @@ func (d *discovery) challenge(sender *control.Peer, answer uint64) {
 	d.Counters[control.DroppedUntrusted]++
 	var c *challenge
 	if i := d.find(sender.Addr); i >= 0 {
-		if c = d.challenges[i]; d.Now < c.sentAt+challengeGap {
+		if c = d.challenges[i]; d.Now < c.answeredAt+challengeGap || answer == 0 && d.Now < c.sentAt+challengeGap {
 			return
 		}
 	} else {
@@ -168,6 +171,9 @@ func (d *discovery) challenge(sender *control.Peer, answer uint64) {
 		}
 		c = &challenge{addr: sender.Addr, value: d.Path.nonce()}
 		d.challenges = append(d.challenges, c)
+	}
+	if answer != 0 {
+		c.answeredAt = d.Now
 	}
 	c.station, c.tries = sender.Station, 0
 	d.send(c, answer)

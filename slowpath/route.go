@@ -9,11 +9,16 @@ import (
 	"github.com/midplane-net/midplane/wire"
 )
 
+// guessGap spaces the tries of each mate in turn while neither says that it is
+// active. Without it their refusals would bounce a stream at the network's pace.
+const guessGap = 5 * time.Millisecond
+
 // routes keeps each [control.Route] right. Only a term's holder can raise a
 // route's term; everything else merely suggests where to try.
 type routes struct {
 	*Path
-	parked []parking // the earliest first
+	parked  []parking // the earliest first
+	guessAt map[*control.Route]time.Duration
 }
 
 // A parking is a logical node that is switching over.
@@ -44,7 +49,8 @@ func (rs *routes) observe(peer *control.Peer, status wire.Status, steer bool) {
 	case !steer:
 	case current:
 		rs.point(route, peer.Addr, route.Parked && status.Switching, changed)
-	case route.Active == peer.Addr && (!peer.Linked || other != nil && other.Linked):
+	case route.Active == peer.Addr && (!peer.Linked || other != nil && other.Linked) && (changed || rs.Now >= rs.guessAt[route]):
+		rs.guessAt[route] = rs.Now + guessGap
 		rs.point(route, peer.Addr.Mate(), route.Parked, changed)
 	case changed:
 		rs.Fast.RouteChanged(route)

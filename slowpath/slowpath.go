@@ -52,7 +52,7 @@ func New(env *control.Env) *Path {
 
 	p.discovery = discovery{Path: p, nonce: p.nonce()}
 	p.links = links{Path: p, byAddr: map[wire.Addr]*link{}, wanted: map[wire.Addr]bool{p.Addr.Node(): true}, retryAt: control.Never}
-	p.routes = routes{Path: p}
+	p.routes = routes{Path: p, guessAt: map[*control.Route]time.Duration{}}
 	p.election = election{Path: p, turnAt: env.Now}
 	p.vigil = vigil{Path: p}
 	p.witness = witness{Path: p}

@@ -172,14 +172,19 @@ func (s *switchover) finish() {
 func (s *switchover) arrive() {
 	s.signal(s.mate(), wire.SignalReadyAck, s.id)
 	s.runHooks(arriving, control.Arriving, func() {
-		var tails uint32
-		if mate := s.mate(); mate.Linked {
-			tails = mate.Status.Tails
-		}
 		s.phase = idle
-		s.election.activate(tails, "planned switchover")
+		s.election.activate(s.mateTails(), "planned switchover")
 		s.conclude(nil)
 	})
+}
+
+// mateTails returns what to vouch for, whichever way the attempt ends: the mate
+// may still be finishing streams from this switchover, or from an earlier one.
+func (s *switchover) mateTails() uint32 {
+	if mate := s.mate(); mate.Linked {
+		return mate.Status.Tails
+	}
+	return 0
 }
 
 // runHooks enters a phase that ends, with next, when the applications are done.
@@ -289,7 +294,8 @@ func (s *switchover) refuse(id uint64, why string) { s.signalWhy(s.mate(), wire.
 
 func (s *switchover) refusedByMate(why string) {
 	if s.phase == handing {
-		s.election.takeOver(why)
+		s.abandon(why)
+		s.election.activate(s.mateTails(), why)
 	} else {
 		s.stop(why)
 	}

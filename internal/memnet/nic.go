@@ -1,6 +1,7 @@
 package memnet
 
 import (
+	"cmp"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -20,7 +21,9 @@ const (
 type NICConfig struct {
 	// Owner is for the network's user, to tell NICs apart in a Filter.
 	Owner wire.Addr
-	MTU   int
+	// Address is its MAC. If zero, it gets one that is new to the network.
+	Address wire.MAC
+	MTU     int
 	// Frames is the size of the pool. The NIC keeps up to Fill of them to receive into.
 	Frames, Fill int
 	// Latency bounds how late the NIC reads a frame, and how much later it completes it.
@@ -42,7 +45,6 @@ type NIC struct {
 	NICConfig
 	network  *Network
 	pool     *ring.Pool
-	mac      wire.MAC
 	carrier  atomic.Bool
 	readable atomic.Bool
 
@@ -62,7 +64,7 @@ type NIC struct {
 	probeUntil            time.Duration
 }
 
-// Plug adds a NIC, with a new MAC and a carrier.
+// Plug adds a NIC, with a carrier.
 func (n *Network) Plug(config NICConfig) *NIC {
 	if config.Memory == nil {
 		config.Memory = make([]byte, config.MemorySize())
@@ -73,7 +75,7 @@ func (n *Network) Plug(config NICConfig) *NIC {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.made++
-	nic.mac = wire.MAC{0x02, 0, 0, byte(n.made >> 16), byte(n.made >> 8), byte(n.made)}
+	nic.Address = cmp.Or(nic.Address, wire.MAC{0x02, 0, 0, byte(n.made >> 16), byte(n.made >> 8), byte(n.made)})
 	n.nics = append(n.nics, nic)
 	return nic
 }
@@ -113,7 +115,7 @@ func padded(frame []byte) []byte {
 func (c *NIC) Pool() *ring.Pool { return c.pool }
 
 // MAC implements engine.NIC.
-func (c *NIC) MAC() [6]byte { return c.mac }
+func (c *NIC) MAC() [6]byte { return c.Address }
 
 // MTU implements engine.NIC.
 func (c *NIC) MTU() int { return c.NICConfig.MTU }
@@ -224,7 +226,7 @@ func (c *NIC) refill() {
 
 func (c *NIC) admits(frame []byte) bool {
 	to := wire.MAC(frame)
-	return c.carrier.Load() && len(frame) <= c.NICConfig.MTU+18 && (to == c.mac || c.groups[to] > 0)
+	return c.carrier.Load() && len(frame) <= c.NICConfig.MTU+18 && (to == c.Address || c.groups[to] > 0)
 }
 
 func (c *NIC) arrive(frame []byte) {
@@ -251,7 +253,7 @@ func (c *NIC) answered(frame []byte) bool {
 	if uint32(h.Lane) == c.probeAddr && (h.Seal == 0 || h.Seal == c.probeToken) && c.network.now() < c.probeUntil {
 		echo := slices.Clone(frame)
 		copy(echo, prober[:])
-		copy(echo[len(prober):], c.mac[:])
+		copy(echo[len(prober):], c.Address[:])
 		h.Kind = wire.KindEcho
 		h.Put(echo[len(frame)-len(body):])
 		c.network.carry(c, echo)

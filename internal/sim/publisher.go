@@ -1,0 +1,201 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/midplane-net/midplane/fastpath"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/internal/handle"
+	"github.com/midplane-net/midplane/ring"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// A Publisher is an application that sends one stream.
+type Publisher struct {
+	*fastpath.Sender
+	Spec control.SenderSpec
+	// Bursts has it tell the engine that more messages are likely to follow.
+	Bursts bool
+
+	card     *Card
+	producer handle.Producer
+	alarm    alarm
+	backlog  ring.Deque[draft] // what the queue has had no room for
+	offset   int               // written of the oldest
+	kicked   bool
+	flushing bool
+	openedAt time.Duration
+
+	ledger
+}
+
+// A draft is a message that is yet to be written.
+type draft struct {
+	size     int
+	priority wire.Priority
+}
+
+// Publish opens a stream on a card that is not paused. Its frames are numbered
+// from start, or from anywhere if that is zero.
+func (card *Card) Publish(spec control.SenderSpec, start wire.Seq) *Publisher {
+	c := card.chassis
+	must(spec.Check())
+	outbox := ring.Outbox{OutboxWords: new(ring.OutboxWords), Bytes: c.borrow(spec.QueueBytes)}
+	p := &Publisher{Spec: spec, card: card, producer: handle.NewProducer(outbox), openedAt: c.now}
+	p.ledger = newLedger(c.rand.Uint64(), spec.Members)
+	p.alarm.ring = p.step
+	card.publishers = append(card.publishers, p)
+	p.label = fmt.Sprintf("%v's %s %q (lane %d)", card.Addr, spec.Kind, spec.Name, len(card.publishers))
+	c.tracef("%v opens: %+v", p, spec)
+	card.turn(func() {
+		card.source.next = uint64(start)
+		var err error
+		p.Sender, err = card.Fast.OpenSender(spec, ring.Reader{Outbox: outbox}, p.notify)
+		must(err)
+	})
+	return p
+}
+
+func (p *Publisher) String() string { return p.label }
+
+func (p *Publisher) notify() {
+	c := p.card.chassis
+	c.ringBy(&p.alarm, c.now)
+}
+
+// Is reports whether any of those bits of the state word is set.
+func (p *Publisher) Is(state uint32) bool { return p.producer.State.Load()&state != 0 }
+
+// Send sends messages of one size, as soon as the stream takes them.
+func (p *Publisher) Send(count, size int, priority wire.Priority) {
+	for range count {
+		*p.backlog.Push() = draft{size, priority}
+	}
+	p.notify()
+}
+
+// Flush has the engine hurry, once everything is written.
+func (p *Publisher) Flush() {
+	p.flushing = true
+	p.notify()
+}
+
+// Written returns the id of the last message that the stream has taken.
+func (p *Publisher) Written() uint64 { return p.producer.Last }
+
+// Settled returns an error until everything sent is consumed or written off.
+func (p *Publisher) Settled() error {
+	if p.Is(control.StateEnded) || p.checked > p.Written() && (p.backlog.Len() == 0 || p.Is(control.StateShut)) {
+		return nil
+	}
+	return unsettled{p}
+}
+
+// unsettled describes a stream only when asked to, since that is seldom.
+type unsettled struct{ *Publisher }
+
+func (u unsettled) Error() string {
+	return fmt.Sprintf("%v has settled %d of %d messages: %+v", u.label, u.checked-1, u.Written()+uint64(u.backlog.Len()), u.Report())
+}
+
+func (p *Publisher) step() {
+	card := p.card
+	if card.dead {
+		return
+	}
+	if card.paused() {
+		card.chassis.ringBy(&p.alarm, card.pausedUntil)
+		return
+	}
+	p.checkSettled()
+	if !p.Is(control.StateOpen) && !p.kicked && p.backlog.Len() > 0 {
+		p.kick(false)
+	}
+	for p.backlog.Len() > 0 && p.Is(control.StateOpen) && !p.Is(control.StateShut) && p.write(*p.backlog.At(0)) {
+		p.backlog.Pop()
+	}
+	if p.flushing && p.backlog.Len() == 0 {
+		p.flushing = false
+		p.producer.Flush.Store(p.Written() + 1)
+		p.kick(false)
+	}
+}
+
+// write reports whether the queue has taken all of a message.
+func (p *Publisher) write(d draft) bool {
+	message := p.content(p.Written()+1, d.size)
+	var result handle.Result
+	var kick bool
+	if before := p.offset; handle.Inline(d.size, d.priority) {
+		result = p.producer.Put(message)
+		kick = result == handle.Done && p.producer.BellRung()
+	} else {
+		p.offset, _, result = p.producer.PutChunks(message, d.priority, p.offset)
+		kick = result == handle.Done || p.offset != before
+	}
+	if result == handle.Done {
+		p.offset, p.messages = 0, append(p.messages, record{size: d.size})
+	}
+	if kick {
+		p.kick(p.Bursts)
+	}
+	return result == handle.Done
+}
+
+func (p *Publisher) kick(burst bool) {
+	p.kicked = true
+	p.card.turn(func() { p.Kick(burst) })
+}
+
+// Cancel gives up the messages that are not yet written, even in mid-message.
+func (p *Publisher) Cancel() {
+	if p.offset > 0 {
+		p.producer.Abort()
+		p.card.Do(func() { p.Kick(false) })
+	}
+	p.backlog, p.offset = ring.Deque[draft]{}, 0
+}
+
+// Close ends the stream once what it has taken is settled.
+func (p *Publisher) Close() {
+	p.card.chassis.tracef("%v closes", p)
+	p.Cancel()
+	p.producer.Flush.Store(p.Written() + 1)
+	p.card.Do(p.Sender.Close)
+}
+
+// SetMember adds a member to a group, or removes it.
+func (p *Publisher) SetMember(addr wire.Addr, in bool) {
+	p.card.Do(func() {
+		p.card.chassis.tracef("%v has member %v: %v", p, addr, in)
+		p.checkSettled()
+		add, remove := []wire.Addr{addr}, []wire.Addr(nil)
+		if !in {
+			add, remove = remove, add
+		}
+		if p.ChangeMembers(add, remove) != nil {
+			return
+		}
+		switch i := slices.IndexFunc(p.members, func(m obligation) bool { return m.addr == addr }); {
+		case in && i < 0:
+			p.members = append(p.members, obligation{addr: addr})
+		case !in && i >= 0:
+			p.members = slices.Delete(p.members, i, i+1)
+		}
+		p.notify()
+	})
+}
+
+// Forgive has later reports leave out the losses so far.
+func (p *Publisher) Forgive() {
+	p.card.Do(func() {
+		p.noteLosses()
+		for _, m := range p.Report().Members {
+			if m.LostFirst != 0 {
+				p.Sender.Forgive(m.Addr, min(m.LostLast, p.Written())+1)
+			}
+		}
+	})
+}

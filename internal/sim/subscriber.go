@@ -1,0 +1,174 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/midplane-net/midplane/fastpath"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/internal/handle"
+	"github.com/midplane-net/midplane/ring"
+)
+
+// Habits are how an application takes its messages.
+type Habits struct {
+	// Pace is how long it keeps each message, or each batch, in hand.
+	Pace time.Duration
+	// Batch, unless zero, is how many it takes before it consumes them together.
+	Batch int
+	// PutBack is the probability that it leaves a lone message unconsumed.
+	PutBack float64
+	// Quiet has it turn the engine only when asked to, as a daemon's client does.
+	Quiet bool
+}
+
+// An Item is a message, or a gap, as an application is shown it.
+type Item struct {
+	control.Envelope
+	ID   uint64
+	Data []byte // valid until it is consumed
+	At   time.Duration
+
+	view *view
+}
+
+// Repeat reports whether the message is flagged as possibly seen before.
+func (i *Item) Repeat() bool { return i.Form != control.Gap && i.ID < i.Repeats }
+
+// A Subscriber is an application that receives a group, or serves a service.
+type Subscriber struct {
+	Habits
+	Spec control.ReceiverSpec
+	// Shown, if set, is called for each item that is taken.
+	Shown func(Item)
+
+	card     *Card
+	receiver *fastpath.Receiver
+	cursors  ring.Cursors
+	queue    *ring.Queue[control.Delivery]
+	consumer handle.Consumer
+	alarm    alarm
+	inHand   []Item
+	readyAt  time.Duration
+	closed   bool
+
+	views map[*Publisher]*view
+	// openedAfter is how many messages each stream had when it subscribed.
+	openedAfter map[*Publisher]uint64
+	fence       fence
+}
+
+// Subscribe starts to receive a group, or else a service, on a card that is
+// not paused.
+func (card *Card) Subscribe(name string, group bool) *Subscriber {
+	const inboxSize = 16
+	c := card.chassis
+	s := &Subscriber{
+		Spec: control.ReceiverSpec{Name: name, Group: group, PID: 1 + c.rand.IntN(1<<15)}, card: card,
+		queue: ring.NewQueue[control.Delivery](inboxSize),
+		views: map[*Publisher]*view{}, openedAfter: map[*Publisher]uint64{}, fence: fence{},
+	}
+	s.consumer, s.alarm.ring = handle.NewConsumer(&s.cursors, s.queue, c.Now), s.step
+	for _, other := range c.cards {
+		for _, p := range other.publishers {
+			if p.Spec.Name == name {
+				s.openedAfter[p] = p.Written()
+			}
+		}
+	}
+	c.tracef("%v opens", s)
+	card.subscribers = append(card.subscribers, s)
+	card.turn(func() {
+		var err error
+		s.receiver, err = card.Fast.OpenReceiver(s.Spec, &s.cursors, s.queue, s.notify)
+		must(err)
+	})
+	return s
+}
+
+func (s *Subscriber) String() string {
+	return fmt.Sprintf("%v's process %d on %q", s.card.Addr, s.Spec.PID, s.Spec.Name)
+}
+
+func (s *Subscriber) notify() {
+	c := s.card.chassis
+	c.ringBy(&s.alarm, c.now)
+}
+
+// Stall has the application do nothing for that long from now.
+func (s *Subscriber) Stall(d time.Duration) {
+	c := s.card.chassis
+	c.tracef("%v stalls for %v", s, d)
+	s.readyAt = c.now + d
+	s.notify()
+}
+
+// Close ends the application at once, whatever it has in hand.
+func (s *Subscriber) Close() {
+	card := s.card
+	card.chassis.tracef("%v closes", s)
+	s.closed = true
+	card.subscribers = slices.DeleteFunc(card.subscribers, func(other *Subscriber) bool { return other == s })
+	card.Do(s.receiver.Close)
+}
+
+func (s *Subscriber) step() {
+	card, c := s.card, s.card.chassis
+	worked := false
+	for !s.closed && !card.dead && c.err == nil {
+		if at := max(s.readyAt, card.appsPausedUntil); c.now < at {
+			c.ringBy(&s.alarm, at)
+			return
+		}
+		worked = s.finish() || worked
+		if !s.take() {
+			if worked && (!s.Quiet || s.consumer.Urgent()) {
+				card.wake()
+			}
+			return
+		}
+		s.readyAt = c.now + s.Pace
+	}
+}
+
+// take takes the next message or batch, and reports whether there was any.
+func (s *Subscriber) take() bool {
+	c := &s.consumer
+	for len(s.inHand) < max(s.Batch, 1) && c.Ready() && (len(s.inHand) == 0 || c.Form != control.Gap) {
+		data, id, ok := c.Take()
+		if !ok {
+			continue
+		}
+		item := Item{Envelope: c.Envelope, ID: id, Data: data, At: s.card.chassis.now}
+		if s.checkTaken(&item); s.Shown != nil {
+			s.Shown(item)
+		}
+		if item.Form == control.Gap && s.Batch > 0 {
+			c.Dismiss()
+			return true
+		}
+		s.inHand = append(s.inHand, item)
+	}
+	return len(s.inHand) > 0
+}
+
+// finish consumes, or puts back, what is in hand, and reports whether there was any.
+func (s *Subscriber) finish() bool {
+	c := s.card.chassis
+	switch {
+	case len(s.inHand) == 0:
+		return false
+	case s.Batch == 0 && len(s.inHand) == 1 && s.inHand[0].Form != control.Gap && c.chance(s.PutBack):
+		c.tracef("%v puts back %d", s, s.inHand[0].ID)
+		s.consumer.PutBack()
+		s.inHand[0].view.putBack(&s.inHand[0])
+	default:
+		for i := range s.inHand {
+			s.checkConsumed(&s.inHand[i])
+		}
+		s.consumer.Consume(s.consumer.Position())
+	}
+	s.inHand = s.inHand[:0]
+	return true
+}

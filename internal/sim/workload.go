@@ -1,0 +1,153 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// A flow is one name's traffic. Its applications start again when they fail.
+type flow struct {
+	spec control.SenderSpec
+	// home is where it is sent from: a processor, or whichever is active.
+	home        wire.Addr
+	publisher   *Publisher
+	subscribers int // on each card
+	habits      Habits
+	gap         time.Duration // between bursts, at most
+}
+
+func (r *run) planFlows() {
+	for i := range pick(r, 1, 2, 3, 4) {
+		kind := pick(r, inspect.Group, inspect.Group, inspect.Connection, inspect.Connection, inspect.Connection, inspect.Datagram)
+		f := &flow{spec: control.NewSenderSpec(kind, fmt.Sprint("flow", i)), subscribers: 1, gap: r.tolerance / pick[time.Duration](r, 1, 4, 10)}
+		from, to, spec := pick(r, r.processors...), pick(r, r.processors[0], pick(r, r.processors...)), &f.spec
+		f.home = pick(r, from, from.Node())
+		spec.QueueBytes, spec.Priority, spec.Hold = control.MinQueue, pick[wire.Priority](r, 0, 0, 1, 3), control.Never
+		spec.Ack = pick(r, spec.Ack, spec.Ack, wire.AckConditions{}, wire.AckConditions{Messages: 3}, wire.AckConditions{Micros: 5000, Priority: 1})
+		switch {
+		case kind == inspect.Group:
+			f.subscribers = pick(r, 1, 1, 2, 3)
+			for range pick(r, 1, 2, 4) {
+				if member := r.anyMember(); !slices.Contains(spec.Members, member) {
+					spec.Members = append(spec.Members, member)
+				}
+			}
+		case slices.Contains(r.processors, to.Mate()):
+			spec.Target = pick(r, to.Node(), to.Node(), to.Node(), to.Standby(), to)
+		default:
+			spec.Target = pick(r, to.Node(), to)
+		}
+		if r.climate != planned {
+			spec.Hold = pick(r, spec.Hold, spec.Hold, r.tolerance)
+			spec.Stall, spec.MaxLag = pick(r, spec.Stall, r.tolerance), pick(r, 0, 0, 0, r.tolerance/2)
+		}
+		f.habits = Habits{
+			Pace:  pick(r, 0, 0, 20*time.Microsecond, 500*time.Microsecond),
+			Batch: pick(r, 0, 0, 8), PutBack: pick(r, 0, 0, 0.1), Quiet: r.chance(0.3),
+		}
+		r.flows = append(r.flows, f)
+	}
+}
+
+func (r *run) anyMember() wire.Addr {
+	addr := pick(r, r.processors...)
+	return pick(r, addr, addr.Node())
+}
+
+// staff starts the receiving applications that a card lacks.
+func (r *run) staff(card *Card) {
+	if card.dead || card.paused() {
+		return
+	}
+	for _, f := range r.flows {
+		missing := f.subscribers
+		for _, s := range card.subscribers {
+			if s.Spec.Name == f.spec.Name {
+				missing--
+			}
+		}
+		for range missing {
+			if r.climate != rough || r.healed || r.chance(0.95) {
+				card.Subscribe(f.spec.Name, f.spec.Kind == inspect.Group).Habits = f.habits
+			}
+		}
+	}
+}
+
+// open returns a flow's publisher, starting one if need be, or nil if none can run.
+func (r *run) open(f *flow) *Publisher {
+	card, p := r.Card(f.home), f.publisher
+	switch {
+	case card == nil || card.paused():
+		return nil
+	case p == nil || p.card != card || p.Is(control.StateShut):
+		// Most streams cross a boundary at which numbers wrap or change their sign.
+		start := pick[wire.Seq](r, math.MaxUint64, math.MaxInt64, math.MaxUint32, math.MaxInt32) - wire.Seq(r.rand.IntN(40))
+		f.publisher = card.Publish(f.spec, pick(r, 0, start, start))
+		f.publisher.Bursts = r.chance(0.5)
+	}
+	return f.publisher
+}
+
+// drive has a flow's application do something now and then, until the healing.
+func (r *run) drive(f *flow) {
+	if r.healed {
+		return
+	}
+	r.After(r.upTo(f.gap), func() { r.drive(f) })
+	p := r.open(f)
+	if p == nil {
+		return
+	}
+	r.burst(p)
+	switch r.rand.IntN(24) {
+	case 0, 1, 2, 3:
+		p.Flush()
+	case 4, 5:
+		p.Forgive()
+	case 6:
+		p.Cancel()
+	case 7:
+		if r.climate != planned {
+			r.After(r.spread(r.tolerance), p.Close)
+		}
+	case 8, 9:
+		if f.spec.Kind == inspect.Group && r.climate != planned {
+			p.SetMember(r.anyMember(), r.chance(0.6))
+		}
+	}
+}
+
+func (r *run) burst(p *Publisher) {
+	const mostBehind = 100
+	if p.backlog.Len() > mostBehind {
+		return
+	}
+	if p.Spec.Kind == inspect.Datagram { // long enough to be told apart
+		p.Send(pick(r, 1, 3, 20), 8+r.rand.IntN(400), 0)
+		return
+	}
+	if r.chance(0.02) {
+		p.Send(1, r.rand.IntN(r.largest), 0)
+	}
+	frame := r.mtus[p.card.Addr.Node()] - wire.DataOverhead
+	for range pick(r, 1, 1, 2, 3) {
+		size := pick(r, 0, 8, r.rand.IntN(200), r.rand.IntN(frame), frame-r.rand.IntN(8), r.rand.IntN(4*frame))
+		p.Send(pick(r, 1, 1, 1, 1, 2, 3, 10), size, pick[wire.Priority](r, 0, 0, 0, 0, 0, 1, 3))
+	}
+}
+
+// hook is an application's task in a switchover, which may be slow, or fail.
+func (r *run) hook(control.HookStage) (time.Duration, error) {
+	if r.chance(0.1) {
+		return r.spread(r.tolerance), errors.New("the task failed")
+	}
+	return r.spread(2 * r.Settings.SwitchoverTimeout), nil
+}
