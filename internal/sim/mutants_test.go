@@ -1,0 +1,76 @@
+package sim
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+var plant = flag.Bool("mutants", false, "plant bugs in the protocol, and expect the quick batch to catch each")
+
+// A mutant is a bug, planted by replacing the only occurrence of some text.
+type mutant struct {
+	name, file, right, wrong string
+	symptom                  string // of the checker that must catch it
+}
+
+var mutants = []mutant{
+	{"acknowledges before consuming", "fastpath/tap.go", "mark = min(mark, t.consumed)", "mark = min(mark, t.next)", "neither consumed nor reported|with no report"},
+	{"flags no repeat after a crash", "fastpath/admit.go", "mark.Seen = max(mark.Seen, j.Sent)", "", "repeat with no flag"},
+	{"forgets the mate's marks", "slowpath/switchover.go", "s.Fast.Inherit(h.Marks)", "", "repeat for no good reason"},
+	{"hides gaps", "fastpath/tap.go", "t.push(&gap, storage{})", "t.next = id", "not told that it missed"},
+	{"compares numbers across a wrap", "wire/frame.go", "return int64(s-other) < 0", "return s < other", "has settled|panic|no good reason"},
+	{"ignores the witnesses", "slowpath/vigil.go", "v.prober.silent() && v.nobodyHears()", "v.prober.silent()", "took over for no good reason"},
+	{"carries on after a long pause", "slowpath/election.go", "pause >= e.leaseTime() &&", "pause < 0 &&", "after a long pause"},
+	{"reuses a nonce", "fastpath/transmit.go", "s.replay.takeFrame(seg)\n\t\ts.seal(", "seg.header.AckNow = true\n\t\ts.replay.takeFrame(seg)\n\t\ts.seal(", "two different frames"},
+	{"keeps multicast filters", "fastpath/admit.go", "in.path.Wire.LeaveGroup(wire.GroupMAC(in.peer.Addr, in.group))", "", "multicast filters"},
+	{"spins for want of a window", "fastpath/transmit.go", "if a.count == 0 {\n\t\t\ts.wake()", "if a.count >= 0 {\n\t\t\ts.wake()", "spins"},
+}
+
+func TestMutants(t *testing.T) {
+	if !*plant {
+		t.Skip("needs -mutants")
+	}
+	for _, m := range mutants {
+		t.Run(m.name, func(t *testing.T) {
+			output, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", m.overlay(t), "-vet=off", "-count=1", "-run=^TestSeeds$", ".").CombinedOutput()
+			caught := regexp.MustCompile(`-seed \d+ breaks a promise .*(` + m.symptom + `)`).Find(output)
+			if err == nil || caught == nil {
+				t.Fatalf("not caught:\n%.2000s", output)
+			}
+			t.Logf("%s", caught)
+		})
+	}
+}
+
+// overlay writes the mutated file, and returns the path of an overlay that uses it.
+func (m mutant) overlay(t *testing.T) string {
+	t.Helper()
+	original, err := filepath.Abs(filepath.Join("..", "..", m.file))
+	if err != nil {
+		t.Fatal(err)
+	}
+	source, err := os.ReadFile(original)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if n := strings.Count(string(source), m.right); n != 1 {
+		t.Fatalf("%s has %q %d times, not once: bring the mutant up to date", m.file, m.right, n)
+	}
+	dir := t.TempDir()
+	mutated, overlay := filepath.Join(dir, "mutant.go"), filepath.Join(dir, "overlay.json")
+	mapping, err := json.Marshal(map[string]any{"Replace": map[string]string{original: mutated}})
+	if err := errors.Join(err,
+		os.WriteFile(mutated, []byte(strings.Replace(string(source), m.right, m.wrong, 1)), 0o600),
+		os.WriteFile(overlay, mapping, 0o600),
+	); err != nil {
+		t.Fatal(err)
+	}
+	return overlay
+}
