@@ -33,5 +33,8 @@ bench: bin/midplane-bench
 sim:
 	$(GO) test ./internal/sim -run '^TestSeeds$$' -timeout 0 -v -seeds $(SEEDS)
 
+sim-mutants:
+	$(GO) test ./internal/sim -run '^TestMutants$$' -timeout 0 -v -mutants
+
 clean:
 	rm -rf bin dist
