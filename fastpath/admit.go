@@ -97,7 +97,7 @@ func (in *inbound) join(j *wire.Join) {
 	in.base, in.received, in.known = j.Frame, j.Frame, j.Frame
 	in.first, in.stable, in.authority, in.snapshots = j.Frame, j.Stable, j.Authority, j.Snapshots
 	in.keep = &keep{path: in.path, lane: in.key.lane}
-	in.abandoned = wire.Span{}
+	in.abandoned, in.confirmed = wire.Span{}, !replays(j)
 	in.reset(j.FrameFirst)
 	in.restartFeedback()
 	for _, r := range in.path.receivers[receiverKey{in.name, in.group != 0}] {

@@ -95,6 +95,11 @@ func (m *member) offerPinned() {
 	m.retryNow()
 }
 
+// replays reports whether a session begins with messages that were sent before.
+// Its member holds them back until a poll confirms that the sender knows of the
+// session, for a stray frame could otherwise deliver one without its knowledge.
+func replays(j *wire.Join) bool { return j.Sent > j.Start }
+
 // accepted takes the ACK that answers an offer, unless it comes too late.
 func (m *member) accepted(a *wire.Ack) bool {
 	s := m.sender
@@ -103,6 +108,7 @@ func (m *member) accepted(a *wire.Ack) bool {
 		return false
 	}
 	m.state, m.pinned, m.tries, m.received = joined, true, 0, a.Received
+	s.conn.prior, m.confirming = m.offer.Epoch, replays(&m.offer)
 	m.loss.stop(m.offer.Start)
 	m.admitted = true
 	if m.dropped {
@@ -129,7 +135,7 @@ func (m *member) left(l *wire.Leave) {
 		return
 	}
 	if m.state == offered && l.Refused {
-		s.conn.exposed, m.state = false, absent // so that nothing has reached it
+		m.state = absent // so that nothing counts as having reached it
 	}
 	m.abandoned(l.Abandoned)
 	m.depart(l.Reason)
@@ -218,6 +224,7 @@ func (m *member) finish(end uint64) {
 		due = s.framer.nextID
 		m.loss.add(wire.Span{First: m.consumed, End: end}, m.whyBehind())
 	default:
+		m.noteAbsence()
 		m.loss.stop(end)
 	}
 	if s.group != 0 && errors.Is(s.err, control.ErrNotActive) {
