@@ -29,7 +29,7 @@ var (
 	sampleIncarnation = Incarnation([]byte("fedcba9876543210"))
 	sampleSeal        = NewSeal(sampleKey, sampleIncarnation)
 
-	sampleData     = Data{Authority: Authority{Active: true, Term: 7}, Lead: 0x0102, Priority: 2, AckNow: true}
+	sampleData     = Data{Authority: Authority{Active: true, Term: 7}, Lead: 0x0102, Priority: 2, Request: true, AckNow: true, Keep: 3}
 	sampleDatagram = Datagram{To: 0x1112131415161718, Authority: Authority{Active: true, Term: 7}, Target: 0x01000303, First: 9, Service: "fan"}
 	sampleStatus   = Status{Version: 3, Role: Standby, Term: 0x0702, Tails: 6, Claim: 5, Switching: true}
 	sampleHello    = Hello{
@@ -59,7 +59,7 @@ func visiblePart(body []byte) []byte { return body[HeaderSize : len(body)-TagSiz
 // The sealed bytes were worked out apart from this package, from HKDF-SHA256 and AES-128-GCM.
 func TestDataFrameLayout(t *testing.T) {
 	body := dataFrame(sampleSeal, []byte("\x00\x02hi"))
-	expectBytes(t, body, "01 01 0034 01000201 47ac6bfa 00000005 0102030405060708  00000007 0102 02 03  b3540210 fbd2d5cffb14229f40a10cf6eee4729e")
+	expectBytes(t, body, "01 01 0034 01000201 47ac6bfa 00000005 0102030405060708  00000007 0102 03 1e  b3540210 30422b135954d8179971cb022c432723")
 	if got := ParseData(body); got != sampleData {
 		t.Errorf("got %+v", got)
 	}

@@ -30,23 +30,34 @@ var sampleRecords = []struct {
 			Session: sampleSession, Name: "fib", Target: 0x01000203, Group: 9, Authority: Authority{Active: true, Term: 7}, Status: sampleStatus,
 			TargetTerm: 0x0301, Frame: 0xf0, FrameFirst: 0x21, Start: 0x22, Lost: 0x20, Sent: 0x23, Prior: 1,
 			Ack: AckConditions{Messages: 0x2000, Micros: 0x3e8, Priority: 2}, AckVersion: 1, StallMillis: 0x2710,
+			Stable: 0xe0, Recall: true, Follows: 0xb1, Resumed: 0x11, Snapshots: 0xc1,
 		},
-		"03 0073" + sessionLayout + "03 666962 01000203 0009 01 00000007" + statusLayout + `0000000000000301
-		00000000000000f0 0000000000000021 0000000000000022 0000000000000020 0000000000000023 00000001 00002000 000003e8 02 01 00002710`,
+		"03 0094" + sessionLayout + "03 666962 01000203 0009 01 00000007" + statusLayout + `0000000000000301
+		00000000000000f0 0000000000000021 0000000000000022 0000000000000020 0000000000000023 00000001 00002000 000003e8 02 01 00002710
+		00000000000000e0 01 00000000000000b1 0000000000000011 00000000000000c1`,
 	},
 	{
-		&Ack{Session: sampleSession, Version: 1, Received: 0xf0, Limit: 0xff, Consumed: 0x21, Abandoned: Span{3, 4}, Slowest: 0x99, Ranges: []Range{{0xf2, 3}}},
-		"04 0040" + sessionLayout + "01 00000000000000f0 00000000000000ff 0000000000000021 0000000000000003 0000000000000004 00000099 01 00000000000000f2 0003",
+		&Ack{Session: sampleSession, Version: 1, Received: 0xf0, Limit: 0xff, Consumed: 0x21, Abandoned: Span{3, 4}, Keeping: true, Slowest: 0x99, Ranges: []Range{{0xf2, 3}}},
+		"04 0041" + sessionLayout + "01 00000000000000f0 00000000000000ff 0000000000000021 0000000000000003 0000000000000004 01 00000099 01 00000000000000f2 0003",
 	},
 	{&Nak{Session: sampleSession, Ranges: []Range{{0xf0, 2}, {0xf5, 1}}}, "05 001d" + sessionLayout + "02 00000000000000f0 0002 00000000000000f5 0001"},
-	{&Poll{Session: sampleSession, Next: 0xf6, Flush: 0x23}, "06 0018" + sessionLayout + "00000000000000f6 0000000000000023"},
+	{&Poll{Session: sampleSession, Next: 0xf6, Flush: 0x23, Stable: 0xe0}, "06 0020" + sessionLayout + "00000000000000f6 0000000000000023 00000000000000e0"},
 	{
 		&Leave{Session: sampleSession, Reason: ReasonStalled, Refused: true, Consumed: 0x21, Abandoned: Span{3, 4}},
 		"07 0022" + sessionLayout + "09 01 0000000000000021 0000000000000003 0000000000000004",
 	},
-	{&End{Session: sampleSession, Reason: ReasonClosed, Next: 0x23}, "08 0011" + sessionLayout + "0f 0000000000000023"},
+	{&End{Session: sampleSession, Reason: ReasonClosed, Next: 0x23, Ragged: true}, "08 0012" + sessionLayout + "0f 0000000000000023 01"},
 	{&Invite{Name: "fib"}, "09 0004 03 666962"},
 	{&Tail{Lane: 5, Name: "fib", Target: 0x01000203, Term: 7, Clear: true}, "0a 0011 00000005 03 666962 01000203 00000007 01"},
+	{
+		&History{Session: sampleSession, Stream: 0xb1, From: 0x01000201, Term: 7, End: 0x11},
+		"0b 0020" + sessionLayout + "00000000000000b1 01000201 00000007 0000000000000011",
+	},
+	{
+		&Holdings{Sender: 0xaa, Pass: 2, After: 4, Answer: true, More: true, List: []Holding{{5, Range{0xf0, 3}}}},
+		"0c 0022 00000000000000aa 00000002 00000004 01 00 01 01 00000005 00000000000000f0 0003",
+	},
+	{&Fetch{Sender: 0xaa, Holding: Holding{5, Range{0xf0, 3}}}, "0d 0016 00000000000000aa 00000005 00000000000000f0 0003"},
 }
 
 func controlFrame(records []byte) []byte {
