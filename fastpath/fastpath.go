@@ -122,7 +122,7 @@ func (p *Path) Record(from *control.Peer, record wire.Record) {
 // Run does what is due, and what the turn's frames and commands made possible.
 func (p *Path) Run() {
 	p.timers.run(p.Now)
-	for i := 0; i < len(p.changed); i++ {
+	for i := 0; i < len(p.changed); i++ { //nolint:intrange // a report may add to the list
 		p.changed[i].report()
 	}
 	clear(p.changed)

@@ -122,7 +122,9 @@ func (s *Sender) memberState() uint32 {
 
 // noteAbsence counts what is sent as lost to an absent member, if it is due it.
 func (m *member) noteAbsence() {
-	if m.admitted && m.required() {
+	// A processor that is down leaves its node to the mate, once that has joined.
+	mate := m.sender.byAddr[m.addr.Mate()]
+	if m.admitted && (m.required() || m.byNode && !mate.admitted) {
 		m.loss.start(max(m.consumed, m.loss.stoppedAt), m.whyAbsent())
 	} else {
 		m.loss.stop(m.sender.framer.nextID)

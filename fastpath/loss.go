@@ -45,7 +45,8 @@ func (m *member) abandoned(span wire.Span) {
 }
 
 // Forgive stops reporting the loss of the messages below end by the receiver
-// at addr.
+// at addr. It covers only those that are settled: the others may yet be lost
+// in ways that the application has not been told of.
 func (s *Sender) Forgive(addr wire.Addr, end uint64) {
 	m := s.byAddr[addr]
 	if s.group == 0 {
@@ -54,7 +55,7 @@ func (s *Sender) Forgive(addr wire.Addr, end uint64) {
 	if m == nil {
 		return
 	}
-	m.loss.forgiven = max(m.loss.forgiven, min(end, s.framer.nextID))
+	m.loss.forgiven = max(m.loss.forgiven, min(end, s.settled))
 	m.loss.lost.First = max(m.loss.lost.First, m.loss.forgiven)
 	s.republish()
 }

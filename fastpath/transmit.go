@@ -269,7 +269,8 @@ func (s *Sender) repair(quantum int) int {
 			continue
 		}
 		seg := s.replay.at(seq)
-		if a := s.audience(); a.count > 0 && (seg.asker == nil || seg.asker.pinned) {
+		// One that has arrived meanwhile may have given up its frame for good.
+		if a := s.audience(); a.count > 0 && !seq.Before(s.replay.received) && (seg.asker == nil || seg.asker.pinned) {
 			if quantum == 0 || !s.prepare(seq, true) {
 				s.wake()
 				return 0

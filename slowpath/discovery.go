@@ -231,12 +231,13 @@ func (d *discovery) contest(rival *control.Peer, h *wire.Hello) {
 		return
 	}
 	reply := wire.Hello{Claiming: d.Claiming(), Answer: h.Challenge}
-	if h.Answer != d.nonce {
+	switch {
+	case h.Answer != d.nonce:
 		reply.Challenge = d.nonce
-	} else if d.Claiming() && !h.Claiming || d.Claiming() == h.Claiming && bytes.Compare(d.Self.Incarnation[:], rival.Incarnation[:]) < 0 {
+	case d.Claiming() && !h.Claiming, d.Claiming() == h.Claiming && bytes.Compare(d.Self.Incarnation[:], rival.Incarnation[:]) < 0:
 		d.Host.Fail(fmt.Errorf("%w: %v belongs to the card with MAC %v; give each processor its own address",
 			control.ErrAddressInUse, d.Addr, rival.Station[0]))
-	} else if d.rival != rival.Incarnation {
+	case d.rival != rival.Incarnation:
 		d.rival = rival.Incarnation
 		d.event(inspect.DuplicateAddress, d.Self, fmt.Sprintf("the card with MAC %v has this address too, and must yield", rival.Station[0]))
 	}

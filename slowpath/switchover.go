@@ -206,13 +206,13 @@ func (s *switchover) runHooks(during phase, stage control.HookStage, next func()
 }
 
 // handOver becomes standby. From here on only the mate's refusal, or an
-// ordinary takeover, makes this processor active again.
+// ordinary takeover, makes this processor active again. It serves nothing as
+// standby until it knows the outcome, since a refusal passes no marks.
 func (s *switchover) handOver() {
 	s.marks = s.Fast.Marks()
 	s.Fast.Retire()
 	s.enter(handing)
 	s.election.standBy("planned switchover")
-	s.Fast.Quiesce(false)
 }
 
 func (s *switchover) run() {

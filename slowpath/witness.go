@@ -79,13 +79,13 @@ func (h *hearing) alive() {
 }
 
 func (w *witness) echoed(target wire.Addr, seq wire.Seq) {
-	if h := w.hearingOf(target); h != nil && h.prober.echoed(seq) {
+	if h := w.hearingOf(target); h != nil && h.echoed(seq) {
 		h.alive()
 	}
 }
 
 func (w *witness) ponged(from *control.Peer, id uint64) {
-	if h := w.hearingOf(from.Addr); h != nil && h.prober.ponged(id) {
+	if h := w.hearingOf(from.Addr); h != nil && h.ponged(id) {
 		h.conclude(true)
 	}
 }

@@ -121,8 +121,9 @@ func (p *port) transmit(to control.Station, frame ring.Frame, length int) {
 			p.Counters[control.DroppedUnsendable]++
 			continue
 		}
-		packet, ok := ring.Packet{Frame: frame, Length: uint16(p.Ethernet.Size() + length)}, true
+		packet := ring.Packet{Frame: frame, Length: uint16(p.Ethernet.Size() + length)}
 		if i > 0 {
+			var ok bool
 			if packet, ok = p.duplicate(plane.Pool(), frame, length); !ok {
 				continue
 			}

@@ -31,7 +31,7 @@ func (r *run) suffer() {
 	if r.chance(0.6) {
 		r.degrade()
 	}
-	length := r.tolerance * pick[time.Duration](r, 1, 2, 2, 4)
+	length := r.tolerance << pick(r, 0, 1, 1, 2)
 	if r.chance(0.01) {
 		length *= 8
 	}

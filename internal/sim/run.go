@@ -84,7 +84,7 @@ func newRun(seed uint64, trace io.Writer) *run {
 		Ethernet:        wire.Ethernet{VLAN: pick[uint16](r, 0, 0, 7)},
 		ExternalArbiter: r.chance(0.15),
 		LinkTolerance:   r.tolerance, HangTimeout: r.tolerance, SwitchoverTimeout: r.tolerance / pick[time.Duration](r, 1, 4),
-		ProbeInterval:  pick[time.Duration](r, 3, 10, 10, 10) * time.Millisecond,
+		ProbeInterval:  time.Duration(pick(r, 3, 10, 10, 10)) * time.Millisecond,
 		RoleProbeEvery: pick(r, 1, 10),
 		SharedFrames:   pick(r, 2, 16, 128, 128, 2560),
 		MessageMemory:  pick(r, 256<<10, 72<<20),
@@ -138,10 +138,12 @@ func (r *run) boot(addr wire.Addr) {
 	r.staff(card)
 }
 
-// arbitrated is RolesSettled, after playing the arbiter if there is one.
+// arbitrated is RolesSettled, after playing the arbiter if there is one, and
+// takeovers are allowed.
 func (r *run) arbitrated() error {
+	arbiter := r.Settings.ExternalArbiter && r.roles.ceilings == nil
 	for _, card := range r.cards {
-		if r.Settings.ExternalArbiter && card.Is(card.Addr.Standby()) && r.Card(card.Addr.Node()) == nil {
+		if arbiter && card.Is(card.Addr.Standby()) && r.Card(card.Addr.Node()) == nil {
 			card.SetRole(wire.Active)
 		}
 	}
