@@ -40,8 +40,9 @@ type Card struct {
 	known     bool // by its tag
 	turnedAt  time.Duration
 	idleTurns int
-	changedAt time.Duration // its role or term
-	held      wire.Term     // the latest
+	accepted  map[wire.Addr]acceptance // by logical node
+	changedAt time.Duration            // its role or term
+	held      wire.Term                // the latest
 	holding   bool
 }
 
@@ -63,6 +64,7 @@ func (s *riggedSource) Uint64() uint64 {
 func (c *Chassis) Boot(addr wire.Addr, mtu int) *Card {
 	c.tracef("%v boots", addr)
 	card := &Card{Addr: addr, chassis: c, source: riggedSource{Source: rand.NewPCG(c.rand.Uint64(), c.rand.Uint64())}, turnedAt: c.now}
+	card.accepted = map[wire.Addr]acceptance{}
 	card.alarm.ring = func() { card.turn(nil) }
 	settings := c.Settings
 	settings.Addr = addr
@@ -206,6 +208,8 @@ func (h *host) Event(event inspect.Event) {
 	}
 	if event.Kind == inspect.RoleChanged {
 		card.checkRole()
+	} else if event.Kind == inspect.PeerRoleChanged && event.Role.HoldsTerm() {
+		card.noteTerm(event.Addr, event.Term)
 	}
 }
 

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/wire"
@@ -65,6 +66,18 @@ func (card *Card) checkSending(p *Publisher, authority wire.Authority) {
 	}
 }
 
+// An acceptance is when a card heard of a node's highest term from its holder.
+type acceptance struct {
+	term wire.Term
+	at   time.Duration
+}
+
+func (card *Card) noteTerm(holder wire.Addr, counter uint32) {
+	if term := wire.NewTerm(counter, holder); term > card.accepted[holder.Node()].term {
+		card.accepted[holder.Node()] = acceptance{term, card.chassis.now}
+	}
+}
+
 // A fence holds, for each logical node, the highest term under which one
 // application has had a message of it.
 type fence map[wire.Addr]wire.Term
@@ -82,6 +95,9 @@ func (s *Subscriber) checkAuthority(item *Item, p *Publisher) {
 		return
 	}
 	node, term := item.From.Node(), wire.NewTerm(item.Authority.Term, item.From)
+	if a := card.accepted[node]; p.card.held < a.term && p.holds(item) && p.messages[item.ID].sentAt > a.at && !p.Is(control.StateRetired) {
+		c.failf("%v got %d of %v under term %#x, after accepting %#x", s, item.ID, p, term, a.term)
+	}
 	switch highest := s.fence[node]; {
 	case term >= highest:
 		if !item.Datagram { // one may overtake its term's announcement

@@ -3,6 +3,7 @@ package sim
 import (
 	"bytes"
 	"slices"
+	"time"
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
@@ -27,6 +28,7 @@ type ledger struct {
 // A record is the fate of one message, among all its receivers.
 type record struct {
 	size                       int
+	sentAt                     time.Duration
 	shown, unflagged, consumed bool
 	told                       bool // as part of a gap
 }

@@ -18,7 +18,7 @@ func (r *run) suffer() {
 	case steady:
 		kinds = append(kinds, r.pauseBriefly, r.cutMates, r.restartStandby, r.restartApplication, r.stallApplication)
 	case rough:
-		kinds = append(kinds, r.pause, r.cutOneWay, r.partition, r.pullCable, r.restart, r.restart, r.shutDown, r.arbitrate,
+		kinds = append(kinds, r.pause, r.cutOneWay, r.deafen, r.deafen, r.partition, r.pullCable, r.restart, r.restart, r.shutDown, r.arbitrate,
 			r.restartApplication, r.stallApplication, r.switchOver, r.switchAllOver, r.upsetSwitchover, r.upsetSwitchover)
 	}
 	var chosen []func()
@@ -102,6 +102,16 @@ func (r *run) cutMates() {
 
 func (r *run) cutOneWay() {
 	r.lasting(r.outage(), r.Block(pick(r, r.processors...), pick(r, r.processors...)))
+}
+
+// deafen leaves an active sending, with no way to learn that it is deposed.
+func (r *run) deafen() {
+	if card := r.Card(pick(r, r.flows...).home.Node()); card != nil {
+		d := r.upTo(3 * r.tolerance)
+		for _, from := range r.processors {
+			r.lasting(d, r.Block(from, card.Addr))
+		}
+	}
 }
 
 func (r *run) partition() {

@@ -136,7 +136,7 @@ func (p *Publisher) write(d draft) bool {
 		kick = result == handle.Done || p.offset != before
 	}
 	if result == handle.Done {
-		p.offset, p.messages = 0, append(p.messages, record{size: d.size})
+		p.offset, p.messages = 0, append(p.messages, record{size: d.size, sentAt: p.card.chassis.now})
 	}
 	if kick {
 		p.kick(p.Bursts)

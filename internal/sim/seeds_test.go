@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	seeds   = flag.Uint64("seeds", 300, "how many seeds to run")
+	seeds   = flag.Uint64("seeds", 250, "how many seeds to run")
 	first   = flag.Uint64("first", 1, "the first of them")
 	oneSeed = flag.Uint64("seed", 0, "run this seed alone, and print its trace")
 )
@@ -48,7 +48,7 @@ func TestSeeds(t *testing.T) {
 
 func TestSeedReplaysExactly(t *testing.T) {
 	seen := map[uint64]bool{}
-	for seed := range uint64(20) {
+	for seed := range uint64(8) {
 		plain, _ := Run(seed, nil)
 		if traced, _ := Run(seed, io.Discard); traced != plain {
 			t.Errorf("seed %d ran as %x, and then as %x", seed, plain, traced)

@@ -106,6 +106,22 @@ func TestStandbyTakesOverAndRestores(t *testing.T) {
 	}
 }
 
+func TestDeposedActiveIsFenced(t *testing.T) {
+	s := newScene(t, rp1, rp2, lineA)
+	a, deposed := s.listen(lineA), s.connect(rp1, lineA)
+	s.deliver(deposed, 1, 8)
+	s.Lose = func(_ *Frame, to wire.Addr) bool { return to == rp1 }
+	s.run(50 * ms)
+	s.expect(s.Card(rp1).Is(rp) && s.Card(rp2).Is(rp), "the mates are not both active")
+	deposed.Send(1, 8, 0)
+	s.run(10 * ms)
+	s.expect(len(a.items) == 1 && s.counter(lineA, "dropped_fenced") > 0, "got %+v", a.items)
+	s.Lose = nil
+	s.await(time.Second, s.RolesSettled)
+	equal(s, "overlaps", len(s.events(rp1, inspect.RolesOverlapped)), 1)
+	equal(s, "the sender's error", deposed.Err(), control.ErrNotActive)
+}
+
 func TestReturningMateLeavesTheRoleAlone(t *testing.T) {
 	s := newScene(t, rp1, rp2, lineA)
 	s.Card(rp1).Crash()
