@@ -41,7 +41,7 @@ type Config struct {
 	// HangTimeout is the longest pause of an active that causes no takeover: by
 	// default 1 s.
 	HangTimeout time.Duration
-	// ProbeInterval is how often a standby probes its active: by default 3 ms.
+	// ProbeInterval is how often a standby probes its active: by default 5 ms.
 	ProbeInterval time.Duration
 	// SwitchoverTimeout bounds each step of a planned switchover, such as the
 	// applications' hooks: by default 1 s.

@@ -136,7 +136,7 @@ func (p *Path) Record(from *control.Peer, record wire.Record) {
 func (p *Path) Run() {
 	p.timers.run(p.Now)
 	p.runSalvages()
-	for i := 0; i < len(p.changed); i++ {
+	for i := 0; i < len(p.changed); i++ { //nolint:intrange // a report may add to the list
 		p.changed[i].report()
 	}
 	clear(p.changed)

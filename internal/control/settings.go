@@ -46,7 +46,7 @@ func (s Settings) WithDefaults() Settings {
 	s.Ethernet.EtherType = cmp.Or(s.Ethernet.EtherType, wire.DefaultEtherType)
 	s.LinkTolerance = cmp.Or(s.LinkTolerance, time.Second)
 	s.HangTimeout = cmp.Or(s.HangTimeout, time.Second)
-	s.ProbeInterval = cmp.Or(s.ProbeInterval, 3*time.Millisecond)
+	s.ProbeInterval = cmp.Or(s.ProbeInterval, 5*time.Millisecond)
 	s.SwitchoverTimeout = cmp.Or(s.SwitchoverTimeout, time.Second)
 	s.RoleProbeEvery = cmp.Or(s.RoleProbeEvery, 10)
 	s.SharedFrames = cmp.Or(s.SharedFrames, 2560)

@@ -10,6 +10,7 @@ import (
 	"context"
 	cryptorand "crypto/rand"
 	"math/rand/v2"
+	"runtime"
 	"sync"
 	"time"
 
@@ -74,6 +75,7 @@ func Open(settings control.Settings, transport Transport) (*Driver, error) {
 		return nil, err
 	}
 	d := &Driver{addr: settings.Addr, attachment: attachment, stopped: make(chan struct{}), users: 1}
+	d.pace.spareCore = min(runtime.NumCPU(), runtime.GOMAXPROCS(0)) > 1
 	var seed [32]byte
 	cryptorand.Read(seed[:])
 	if d.engine, err = engine.New(settings, attachment.NICs, (*host)(d), rand.New(rand.NewChaCha8(seed)), clock.Now()); err != nil {

@@ -14,8 +14,16 @@ import (
 )
 
 const (
-	// burstGap tells a burst from a lone message: the caller came straight back.
-	burstGap = 10 * time.Microsecond
+	// A kick is part of a burst if it comes sooner after the last than sending a
+	// frame took, within these bounds: one frame for each message would not keep up.
+	minBurstGap = time.Microsecond
+	maxBurstGap = 20 * time.Microsecond
+
+	// A caller leaves a batch of handOffFrames to the background goroutine to send,
+	// if there is a core for it, and goes on sealing. When it is ahead, it tops up
+	// the NIC's queue every refillNap.
+	handOffFrames = 16
+	refillNap     = 50 * time.Microsecond
 
 	// A waiter that has just sent something spins for long enough that a parked
 	// peer can wake and answer. After that both spin, and neither parks.
@@ -38,12 +46,17 @@ const (
 type pace struct {
 	deadline atomic.Int64 // the engine's
 	sentAt   atomic.Int64 // when a caller's last kick returned; zero after a wait
+	sendTime atomic.Int64 // what a caller's last lone frame took to send
 	spinning atomic.Bool  // some caller is
+	// handedOff is set until the background goroutine has sent the callers' frames.
+	handedOff atomic.Bool
+	spareCore bool
 
 	callerAt time.Duration // of the last turn by a caller that did not then park
 	bulkAt   time.Duration // of the last bulk frame
 	streak   int           // of bulk frames
 
+	unsent  int  // frames that callers have handed off since its last turn
 	woke    bool // this turn has made a goroutine runnable
 	asleep  bool // the background goroutine
 	napping bool // it will not wake for frames
@@ -90,6 +103,15 @@ func (d *Driver) finish(command func(*engine.Engine)) error {
 	}
 	now := clock.Now()
 	report := d.turn(now, command)
+	if p := &d.pace; p.handedOff.Load() || report.Queued >= handOffFrames && p.spareCore {
+		p.unsent += report.Queued
+		if p.handedOff.Store(true); p.asleep {
+			p.asleep = false
+			d.attachment.Sleeper.Wake()
+		}
+		d.mu.Unlock()
+		return nil
+	}
 	alarm := d.moveAlarm(now)
 	if report.Queued == 0 && alarm == 0 {
 		d.mu.Unlock()
@@ -102,6 +124,9 @@ func (d *Driver) finish(command func(*engine.Engine)) error {
 	}
 	d.mu.Unlock()
 	d.engine.Kick()
+	if report.Queued == 1 {
+		d.pace.sendTime.Store(int64(clock.Now() - now))
+	}
 	return nil
 }
 
@@ -133,7 +158,8 @@ func (p *pace) nap(now time.Duration) time.Duration {
 
 // kick is a caller's turn after it has written to a stream's queue.
 func (d *Driver) kick(stream *fastpath.Sender) {
-	burst := clock.Now()-time.Duration(d.pace.sentAt.Load()) < burstGap
+	gap := min(max(time.Duration(d.pace.sendTime.Load()), minBurstGap), maxBurstGap)
+	burst := clock.Now()-time.Duration(d.pace.sentAt.Load()) < gap
 	d.mu.Lock()
 	if !burst {
 		d.pace.streak = 0 // what comes next may be an answer
@@ -159,7 +185,7 @@ func (d *Driver) wait(ctx context.Context, bell *backend.Bell, ready func() bool
 	if err := d.finish(endBursts); err != nil {
 		return err
 	}
-	if ready() || spin > 0 && d.spin(start, start+spin, ready) {
+	if ready() || d.refill(ctx, ready) || spin > 0 && d.spin(start, start+spin, ready) {
 		return nil
 	}
 
@@ -180,6 +206,26 @@ func (d *Driver) standDown(now time.Duration) {
 		p.napping = false
 		d.attachment.Sleeper.Wake()
 	}
+}
+
+// refill turns the engine now and then while the background goroutine is busy
+// sending, and reports whether ready came true meanwhile.
+func (d *Driver) refill(ctx context.Context, ready func() bool) bool {
+	p := &d.pace
+	if !p.handedOff.Load() || !p.spinning.CompareAndSwap(false, true) {
+		return false
+	}
+	defer p.spinning.Store(false)
+	for p.handedOff.Load() && ctx.Err() == nil {
+		clock.Nap(refillNap)
+		if d.Do(nil) != nil {
+			return false
+		}
+		if ready() {
+			return true
+		}
+	}
+	return false
 }
 
 // spin polls the NICs until ready, or until a time. One spinner serves all.
@@ -227,7 +273,10 @@ func (d *Driver) background() {
 		p.asleep, p.woke = false, false
 		now := clock.Now()
 		report := d.turn(now, nil)
-		if woke := p.woke; woke || report.Queued > 0 {
+		queued := p.unsent + report.Queued
+		p.unsent = 0
+		p.handedOff.Store(queued >= handOffFrames && p.spareCore)
+		if woke := p.woke; woke || queued > 0 {
 			d.mu.Unlock()
 			d.engine.Kick()
 			if woke { // whoever it is should not have to wait for another thread

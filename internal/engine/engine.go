@@ -142,9 +142,6 @@ func (e *Engine) Deadline() time.Duration {
 	return due
 }
 
-// Backlogged reports whether the next turn could send more, once the NICs have.
-func (e *Engine) Backlogged() bool { return e.Fast.Backlogged() }
-
 // SayGoodbye tells peers, and the kernel, that this node is shutting down.
 func (e *Engine) SayGoodbye() {
 	e.answerAt = control.Never
