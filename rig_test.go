@@ -3,6 +3,7 @@ package midplane_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +16,15 @@ import (
 
 // testTimeout is reached only by a test that is stuck.
 const testTimeout = time.Minute
+
+// These tests mostly wait for timers, so by default more run at once than a
+// small machine has cores.
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "4"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 var addr = midplane.MustParseAddr
 
@@ -116,7 +126,22 @@ func (r *rig) briefly() context.Context {
 func (r *rig) tryNode(address string) (*midplane.Node, error) {
 	config := r.config
 	config.Addr = addr(address)
-	return r.open(config)
+	node, err := r.open(config)
+	if err == nil {
+		r.Cleanup(func() { r.explainFailure(node) })
+	}
+	return node, err
+}
+
+func (r *rig) explainFailure(node *midplane.Node) {
+	if !r.Failed() {
+		return
+	}
+	for e, err := range node.Events(context.Background(), false) {
+		if err == nil { // a closed node has no more to say
+			r.Logf("%v at %s: %s %v, %v in term %d %s %s", node.Addr(), e.Time.Format("05.0000"), e.Kind, e.Addr, e.Role, e.Term, e.Stream, e.Reason)
+		}
+	}
 }
 
 func (r *rig) node(address string) *midplane.Node {

@@ -49,8 +49,11 @@ func TestSwitchoversUnderLoadConsumeEachMessageOnce(t *testing.T) {
 					consumed++
 					err = mixedSizes.check(m, consumed)
 					mu.Unlock()
-					if err != nil || m.Repeat {
-						return fmt.Errorf("message %d, with Repeat %v: %w", m.ID, m.Repeat, err)
+					if err != nil {
+						return err
+					}
+					if m.Repeat {
+						return fmt.Errorf("message %d is flagged as a repeat", m.ID)
 					}
 				}
 				return nil
@@ -63,9 +66,9 @@ func TestSwitchoversUnderLoadConsumeEachMessageOnce(t *testing.T) {
 			r.switchOver(mates[round/2%2], mates[1-round/2%2])
 		}
 		r.ok(conn.Flush(r.ctx))
-		after := r.awaitRole(active, midplane.Active).Term
+		after := r.status(active).Term
 		r.cancel()
-		if r.join(); consumed != rounds*each || after < before+rounds {
+		if r.join(); consumed != rounds*each || after != before+rounds {
 			r.Errorf("%d messages were consumed, and the term went from %d to %d", consumed, before, after)
 		}
 	})
@@ -170,7 +173,7 @@ func TestAFailedSwitchoverSaysWhyAndTrafficResumes(t *testing.T) {
 				r.send(conn, 11, 100)
 				r.fails(active.Switchover(r.ctx), midplane.ErrSwitchover, c.reason)
 				r.send(conn, 101, 200)
-				r.resume(svc, 11, 200)
+				r.consume(svc, 11, 200)
 				r.ok(conn.Flush(r.ctx))
 				r.awaitRole(active, midplane.Active)
 				r.awaitRole(standby, midplane.Standby)

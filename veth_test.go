@@ -277,6 +277,7 @@ func TestClosedHandlesGiveBackTheirFrames(t *testing.T) {
 }
 
 func openDescriptors(t *testing.T) int {
+	time.Sleep(time.Millisecond) // the first timer makes the runtime open two of its own
 	entries, err := os.ReadDir("/proc/self/fd")
 	if err != nil {
 		t.Fatal(err)
