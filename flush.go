@@ -64,8 +64,10 @@ func (s *Sender) Stream() inspect.Stream {
 //
 // After a planned switchover it returns at once, and the node goes on
 // delivering what was sent.
-func (s *Sender) Close() (err error) {
+func (s *Sender) Close() error {
 	s.closing.Do(func() {
+		var err error
+		defer func() { s.closeErr = err }()
 		defer s.node.untrack(s)
 		defer s.backend.Close()
 		if s.snapshots != nil {
@@ -83,7 +85,7 @@ func (s *Sender) Close() (err error) {
 	if s.quiet {
 		return nil
 	}
-	return err
+	return s.closeErr
 }
 
 // losses returns the messages up to last that were given up, if there are any.

@@ -36,19 +36,24 @@ type Message struct {
 }
 
 // senders remembers who last spoke as the active of each logical node.
-type senders map[Addr]wire.Tag
+type senders struct {
+	byNode map[Addr]wire.Tag
+	latest wire.Tag // spares most look-ups
+}
 
-// template returns what all messages of a delivery have in common, and whether
-// the first is from a new sender.
-func (known senders) template(e *control.Envelope) Message {
-	m := Message{Stream: e.Stream, From: e.From, Term: e.Authority.Term, Role: Standby, Priority: e.Priority, Datagram: e.Datagram}
-	if e.Authority.Active {
-		m.Role = Active
-		if before := known[e.From.Node()]; before != e.Sender {
-			m.NewSender, known[e.From.Node()] = before != 0, e.Sender
-		}
+// describe fills in what all messages of a delivery have in common, and reports
+// whether the first is from a new sender.
+func (known *senders) describe(m *Message, e *control.Envelope) (isNew bool) {
+	m.Stream, m.From, m.Term, m.Role, m.Priority, m.Datagram = e.Stream, e.From, e.Authority.Term, Standby, e.Priority, e.Datagram
+	if !e.Authority.Active {
+		return false
 	}
-	return m
+	if m.Role = Active; e.Sender == known.latest {
+		return false
+	}
+	before := known.byNode[e.From.Node()]
+	known.byNode[e.From.Node()], known.latest = e.Sender, e.Sender
+	return before != 0 && before != e.Sender
 }
 
 func gapError(e *control.Envelope) error {

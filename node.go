@@ -32,7 +32,7 @@ type Node struct {
 }
 
 // Open starts a node that owns its interfaces, in this process. That needs
-// CAP_NET_RAW, CAP_NET_ADMIN and CAP_BPF.
+// CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF and, to lock its frames, CAP_IPC_LOCK.
 //
 // It returns when the node has found its peers and its role, in about 0.2 s.
 // With no carrier it returns after 3 s, and the node stays [Starting] until

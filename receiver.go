@@ -12,6 +12,7 @@ import (
 	"github.com/midplane-net/midplane/internal/clock"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/handle"
+	"github.com/midplane-net/midplane/wire"
 )
 
 var errBusyReceiver = errors.New("midplane: the receiver is already in use by a Messages loop or a Receive")
@@ -33,8 +34,11 @@ type Receiver struct {
 	consumer handle.Consumer
 	putBack  bool
 	senders  senders
-	template Message
-	popped   uint64 // the delivery that template is for
+	current  Message
+	// These describe the delivery that current is from.
+	popped, newSenderAt uint64
+	gap                 error
+	special             bool // its items need prepare
 	// lent holds the unconsumed messages, if they are to be poisoned.
 	lent    []Message
 	poisons bool
@@ -51,7 +55,7 @@ func (n *Node) openReceiver(spec control.ReceiverSpec) (*Receiver, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Receiver{node: n, backend: b, senders: senders{}, poisons: b.Poisons()}
+	r := &Receiver{node: n, backend: b, senders: senders{byNode: map[Addr]wire.Tag{}}, poisons: b.Poisons()}
 	r.adoptInbox()
 	r.ready = func() bool {
 		r.mu.Lock()
@@ -94,27 +98,25 @@ func (r *Receiver) Messages(ctx context.Context) iter.Seq2[Message, error] {
 			r.exit()
 		}()
 		for more := true; more; {
-			var m Message
-			if err := r.interruption(ctx); err != nil {
-				yield(m, err)
+			err := r.interruption(ctx)
+			if err == nil && !r.hasItem() {
+				if err = r.backend.Wait(ctx, r.ready); err == nil {
+					continue
+				}
+			}
+			if err != nil {
+				yield(Message{}, err)
 				return
 			}
-			if !r.hasItem() {
-				if err := r.backend.Wait(ctx, r.ready); err != nil {
-					yield(m, err)
-					return
-				}
-				continue
-			}
-			if !r.take(&m) {
+			if !r.take() {
 				continue
 			}
 			inHand, r.putBack = true, false
-			more = yield(m, r.gap())
+			more = yield(r.current, r.gap)
 			if inHand = false; r.putBack {
 				r.giveBack()
 			} else {
-				r.consume(m.position)
+				r.consume(r.current.position)
 			}
 		}
 	}
@@ -153,13 +155,14 @@ func (r *Receiver) fill(batch []Message) (n int, err error) {
 	defer r.mu.Unlock()
 	c := &r.consumer
 	for n < len(batch) && r.hasItem() && (n == 0 || c.Form != control.Gap) {
-		if !r.take(&batch[n]) {
+		if !r.take() {
 			continue
 		}
-		if err := r.gap(); err != nil {
+		if r.gap != nil {
 			c.Dismiss()
-			return 0, err
+			return 0, r.gap
 		}
+		batch[n] = r.current
 		n++
 	}
 	return n, nil
@@ -240,27 +243,44 @@ func (r *Receiver) interruption(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// take takes the item that is ready, which is a message unless gap says
-// otherwise. It fails if a revocation or a lapse has come in between.
-func (r *Receiver) take(m *Message) bool {
-	c := &r.consumer
-	data, id, ok := c.Take()
-	if !ok || r.inbox.Lapsed.Load() {
+// take makes the item that is ready the current one. It is a message unless gap
+// is set. Take fails if a revocation or a lapse has come in between.
+func (r *Receiver) take() bool {
+	c, m := &r.consumer, &r.current
+	if r.popped != c.Popped {
+		r.beginDelivery()
+	}
+	// Written before the atomic step, these cost nothing to read back just after.
+	m.Data, m.ID, m.position = c.Peek()
+	m.Repeat, m.NewSender = m.ID < c.Repeats, m.ID == r.newSenderAt
+	if !c.Take(len(m.Data)) || r.inbox.Lapsed.Load() {
 		return false
 	}
+	if r.special {
+		r.prepare()
+	}
+	return true
+}
+
+// beginDelivery fills in what all items of a delivery have in common.
+func (r *Receiver) beginDelivery() {
+	c := &r.consumer
+	r.popped, r.gap, r.newSenderAt, r.special = c.Popped, nil, 0, c.Request || r.poisons
+	r.current = Message{renewals: r.renewals}
 	if c.Form == control.Gap {
-		*m = Message{position: c.Position()}
-		return true
+		r.gap, r.special = gapError(&c.Envelope), true
+	} else if r.senders.describe(&r.current, &c.Envelope) {
+		r.newSenderAt = c.First
 	}
-	if r.popped == c.Popped {
-		r.template.NewSender = r.template.NewSender && id == r.template.ID
-	} else {
-		r.popped, r.template = c.Popped, r.senders.template(&c.Envelope)
-		r.template.ID, r.template.renewals = id, r.renewals
+}
+
+func (r *Receiver) prepare() {
+	m := &r.current
+	if r.gap != nil {
+		*m = Message{position: m.position}
+		return
 	}
-	*m = r.template
-	m.Data, m.ID, m.Repeat, m.position = data, id, id < c.Repeats, c.Position()
-	if c.Request {
+	if r.consumer.Request {
 		r.asked = true
 		r.requests.note(m)
 	}
@@ -268,21 +288,18 @@ func (r *Receiver) take(m *Message) bool {
 		m.Data = bytes.Clone(m.Data)
 		r.lent = append(r.lent, *m)
 	}
-	return true
-}
-
-func (r *Receiver) gap() error {
-	if r.consumer.Form != control.Gap {
-		return nil
-	}
-	return gapError(&r.consumer.Envelope)
 }
 
 func (r *Receiver) consume(position uint32) {
 	if r.asked {
 		r.ignoreRequests(position)
 	}
-	r.consumer.Consume(position)
+	if r.consumer.Consume(position); r.poisons {
+		r.poison()
+	}
+}
+
+func (r *Receiver) poison() {
 	for len(r.lent) > 0 && !r.consumer.Holds(r.lent[0].position) {
 		for i := range r.lent[0].Data {
 			r.lent[0].Data[i] = 0xdd

@@ -45,7 +45,8 @@ type Sender struct {
 	inPlace  bool
 	overflow []byte // for a claim that would wrap
 
-	closing sync.Once
+	closing  sync.Once
+	closeErr error
 }
 
 func (n *Node) openSender(spec control.SenderSpec, changes []Option) (*Sender, error) {

@@ -73,7 +73,10 @@ func (p *Path) objection(from *control.Peer, j *wire.Join, in *inbound) wire.Rea
 			return wire.ReasonBusy
 		}
 	case len(in.taps) == len(receivers) && !slices.ContainsFunc(in.taps, (*tap).hasNoMessages):
-		return wire.ReasonStalled
+		if in.reason == wire.ReasonStalled || in.reason == wire.ReasonLagging {
+			return in.reason
+		}
+		return wire.ReasonBusy
 	}
 	return wire.ReasonNone
 }

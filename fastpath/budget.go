@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"slices"
 	"sync"
+	"time"
 )
 
 const (
@@ -31,6 +32,30 @@ type budget struct {
 func (b *budget) share(held int) int { return max((b.frames+held)/2, 1) }
 
 func (b *budget) window(held int) int { return min(b.share(held), maxWindow) }
+
+// A census counts the streams that have had frames lately.
+type census struct {
+	period          time.Duration // the number of the present one
+	present, before int
+}
+
+const censusPeriod = 50 * time.Millisecond
+
+// count notes a frame of the stream that was last counted in that period.
+func (c *census) count(last *time.Duration, now time.Duration) {
+	period := now/censusPeriod + 1
+	switch period {
+	case c.period:
+	case c.period + 1:
+		*c = census{period: period, before: c.present}
+	default:
+		*c = census{period: period}
+	}
+	if *last != period {
+		*last = period
+		c.present++
+	}
+}
 
 // Held returns how many frames, and bytes of message memory, all streams hold.
 func (p *Path) Held() (frames, bytes int) {

@@ -8,11 +8,18 @@ const (
 	// lossRun consecutive frames are lost when a queue overflows, and hardly
 	// ever by chance.
 	lossRun = 3
+
+	// Other losses are judged by their share of lossSample frames. More than
+	// lossMargin of them above the noise are taken for a full queue.
+	lossSample = 512
+	lossMargin = 16
+	// What is lost with only quietFlight frames in flight is noise.
+	quietFlight = 8
 )
 
 // congestion limits a stream's frames in flight, so that incast or a slow port
-// does not collapse it. Scattered losses are taken for noise, not for a full
-// queue: backing off would not cure them.
+// does not collapse it. It tells a full queue from a noisy link by whether
+// backing off cures the losses.
 //
 // It works in rounds. One ends when a frame sent after its start has arrived.
 type congestion struct {
@@ -21,7 +28,7 @@ type congestion struct {
 	roundEnd  wire.Seq
 	limited   bool     // the limit was reached in this round
 	recovery  wire.Seq // losses before it have already been answered
-	round     uint32
+	noise     int      // losses in a sample
 }
 
 func newCongestion(start wire.Seq) congestion {
@@ -41,11 +48,33 @@ func (c *congestion) progressed(arrived, sent wire.Seq) {
 		c.flight = min(c.flight+1+c.flight/64, maxWindow)
 	}
 	c.roundEnd, c.limited = sent, false
-	c.round++
 }
 
-// heavy reports whether one member's losses in a round are too many for noise.
-func (c *congestion) heavy(losses int) bool { return losses > 4+c.flight/8 }
+// A lossCount is one member's losses in the sample that began at from.
+type lossCount struct {
+	from  wire.Seq
+	count int
+}
+
+// excessive counts a loss, and reports whether there are too many for noise.
+func (c *congestion) excessive(losses *lossCount, lost wire.Seq) bool {
+	span := int(min(lost-losses.from, 1<<20))
+	if span >= lossSample || losses.from.Before(c.recovery) {
+		if span >= lossSample {
+			c.noise = min(c.noise, 2*losses.count*lossSample/span)
+		}
+		*losses, span = lossCount{from: lost}, 0
+	}
+	if losses.count++; losses.count <= lossMargin+c.noise*3/2 {
+		return false
+	}
+	if c.flight > quietFlight {
+		return true
+	}
+	c.noise, c.threshold = min(losses.count*lossSample/max(span, 1), lossSample/4), maxWindow
+	*losses = lossCount{from: lost}
+	return false
+}
 
 // overflowed notes that frame lost met a full queue.
 func (c *congestion) overflowed(lost, sent wire.Seq) {

@@ -58,6 +58,7 @@ type Path struct {
 	watch     timer       // on busy
 	watchGap  time.Duration
 	receiving budget
+	census    census
 
 	// The role and term as last acted on.
 	role     wire.Role

@@ -10,7 +10,7 @@ import (
 const (
 	// ackGather lets the ACK for a lone message say that it is consumed, too.
 	ackGather = 250 * time.Microsecond
-	// A NAK is repeated after twice the time that repairs have been taking.
+	// A NAK is repeated after one and a half times the time that repairs have been taking.
 	initialRepairTime = 500 * time.Microsecond
 	minNakRetry       = 300 * time.Microsecond
 	maxNakRetry       = 20 * time.Millisecond
@@ -60,8 +60,8 @@ func (in *inbound) noteArrival(s *slot, header wire.Data) {
 	urgent := in.conditions.Priority != 0 && header.Priority >= in.conditions.Priority
 	// A repair lets the sender's window move, and it may be stuck there.
 	in.owed = in.owed || header.AckNow || urgent || s.asks > 0 && in.window.Len() > maxWindow/4
-	if s.asks == 1 {
-		in.repairTime += (in.path.Now - s.askedAt - in.repairTime) / 8
+	if s.asks > 0 { // from the first request, or a path slower than the estimate would never correct it
+		in.repairTime += (min(in.path.Now-s.missedAt, 4*in.repairTime+minNakRetry, maxNakRetry) - in.repairTime) / 8
 	}
 }
 
@@ -142,7 +142,7 @@ func (in *inbound) nakIfDue() time.Duration {
 	in.learn(in.known)
 	nak := &p.nak
 	nak.Session, nak.Ranges = in.session(), nak.Ranges[:0]
-	retry := max(2*in.repairTime, minNakRetry)
+	retry := max(in.repairTime*3/2, minNakRetry)
 	limit := in.limit()
 	for seq := in.received; seq.Before(limit) && int(seq-in.base) < in.window.Len(); seq++ {
 		s := in.window.At(int(seq - in.base))
@@ -154,7 +154,9 @@ func (in *inbound) nakIfDue() time.Duration {
 				in.sendNak()
 			}
 			nak.Ranges = extend(nak.Ranges, seq)
-			s.askedAt = p.Now
+			if s.askedAt = p.Now; s.asks == 0 {
+				s.missedAt = p.Now
+			}
 			s.asks++
 		}
 		due = min(due, s.askedAt+backoff(retry, s.asks-1, maxNakRetry))
@@ -185,13 +187,14 @@ func extend(ranges []wire.Range, seq wire.Seq) []wire.Range {
 // ackIfDue acknowledges if a condition is met, and returns when it is next due.
 func (in *inbound) ackIfDue() time.Duration {
 	p, c := in.path, &in.conditions
-	limit, consumed := in.limit(), in.consumedByAll()
+	limit, window := in.offer()
+	consumed := in.consumedByAll()
 	news := in.received != in.toldReceived || consumed != in.toldConsumed
 	if news && in.ackAt == 0 && c.Micros != 0 {
 		delay := time.Duration(c.Micros) * time.Microsecond
 		in.ackAt = max(in.toldAt+delay, p.Now+min(delay, ackGather))
 	}
-	windowUpdate := int64(limit-in.toldLimit) >= int64(max(p.receiving.window(in.queuedFrames())/4, 1))
+	windowUpdate := int64(limit-in.toldLimit) >= int64(max(window/4, 1))
 	switch {
 	case in.owed, news && windowUpdate,
 		c.Messages != 0 && in.unacked >= uint64(c.Messages),

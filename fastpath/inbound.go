@@ -48,8 +48,9 @@ type inbound struct {
 	window   ring.Deque[slot]
 	present  int
 	base     wire.Seq
-	received wire.Seq // the first one missing
-	known    wire.Seq // the first one not known to have been sent
+	received wire.Seq      // the first one missing
+	known    wire.Seq      // the first one not known to have been sent
+	counted  time.Duration // by the census
 	unpacker
 
 	taps []*tap
@@ -63,12 +64,12 @@ type inbound struct {
 
 // A slot is a frame's place in the window.
 type slot struct {
-	payload []byte // nil until it arrives
-	frame   ring.Frame
-	header  wire.Data
-	seal    *wire.Seal
-	askedAt time.Duration
-	asks    int
+	payload           []byte // nil until it arrives
+	frame             ring.Frame
+	header            wire.Data
+	seal              *wire.Seal
+	missedAt, askedAt time.Duration // the first NAK for it, and the last
+	asks              int
 }
 
 func (in *inbound) forRole() bool { return in.group == 0 && !in.target.IsProcessor() }
@@ -141,7 +142,15 @@ func (in *inbound) limit() wire.Seq {
 	}
 	queued, kept := in.queuedFrames(), in.keep.frames.Len()
 	share := in.path.receiving.share(queued + kept + in.present)
-	return in.base + wire.Seq(max(min(maxWindow, share-kept)-queued, 0))
+	return in.base + wire.Seq(max(min(maxWindow-queued, share-max(queued, kept)), 0))
+}
+
+// offer returns the limit to tell the sender, and the window that it is drawn
+// from. Busy streams are offered no more than they could all take up at once.
+func (in *inbound) offer() (limit wire.Seq, window int) {
+	p, queued := in.path, in.queuedFrames()
+	fair := max(p.SharedFrames/(max(p.census.present, p.census.before)+1), 1)
+	return earlier(in.limit(), in.base+wire.Seq(max(fair-queued, 0))), min(fair, p.receiving.window(queued))
 }
 
 // queuedFrames returns how many frames wait for the slowest application.
@@ -165,6 +174,7 @@ func (in *inbound) learn(next wire.Seq) {
 // place keeps a frame in its slot, and passes on all that are now in order.
 func (in *inbound) place(s *slot, arrived slot) {
 	p := in.path
+	p.census.count(&in.counted, p.Now)
 	in.noteArrival(s, arrived.header)
 	*s = arrived
 	p.Pool.Hold(s.frame)

@@ -60,8 +60,7 @@ type member struct {
 
 	repairs, vainRepairs uint64
 	missed               wire.Seq // its first loss not yet counted
-	losses               int      // in round
-	round                uint32
+	losses               lossCount
 
 	reached     uint64 // messages below it may have reached it in earlier sessions
 	hasRecalled bool
@@ -112,8 +111,8 @@ func (m *member) acked(a *wire.Ack) {
 			arrived = end
 		}
 	}
-	limit := later(m.limit, earlier(a.Limit, a.Received+maxWindow))
-	if a.Received != m.received || a.Consumed > m.consumed || limit != m.limit {
+	limit := earlier(a.Limit, a.Received+maxWindow) // it shrinks when other streams get busy
+	if a.Received != m.received || a.Consumed > m.consumed || m.limit.Before(limit) {
 		m.quietSince, m.polls = 0, 0
 	}
 	if a.Received != m.received {
@@ -168,14 +167,10 @@ func (m *member) noteLoss(seq wire.Seq, run uint16) {
 	}
 	s := m.sender
 	m.missed = seq + 1
-	if m.round != s.congestion.round {
-		m.round, m.losses = s.congestion.round, 0
-	}
-	m.losses++
 	seg := s.replay.at(seq)
 	seg.askers++
 	// What all of several members miss was lost before their paths part.
-	if run >= lossRun || s.congestion.heavy(m.losses) || seg.askers > 1 && seg.askers == s.audience().count {
+	if run >= lossRun || s.congestion.excessive(&m.losses, seq) || seg.askers > 1 && seg.askers == s.audience().count {
 		s.congestion.overflowed(seq, s.sent)
 	}
 }

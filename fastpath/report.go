@@ -5,6 +5,7 @@ import (
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/wire"
 )
 
 // Streams describes every stream that is sent or received.
@@ -85,6 +86,8 @@ func (s *Sender) blocker() string {
 				return fmt.Sprintf("%v: %v", m.addr, m.whyAbsent())
 			}
 		case m.consumed > s.settled:
+		case m.reason == wire.ReasonBlackHole && s.group == 0:
+			return fmt.Sprintf("%v: %v", m.addr, m.reason)
 		case m.unanswered > blindPolls:
 			return fmt.Sprintf("%v: does not answer", m.addr)
 		case m.waitingSince != 0:

@@ -37,8 +37,9 @@ type Sender struct {
 	sent       wire.Seq // every frame before it has gone to the present members
 	askedAt    wire.Seq // the last frame that asked for an ACK
 	repairs    ring.Deque[wire.Seq]
+	prompt     bool // the next run holds nothing back
 	bursting   bool
-	cutBytes int // in full frames, in this run
+	cutBytes   int           // in full frames, in this run
 	collectAt  time.Duration // when to stop holding back a part of a frame, or zero
 
 	members    []*member
@@ -113,10 +114,19 @@ func (p *Path) newGroupID() uint16 {
 	}
 }
 
-// Kick says that the application has written to the queue, or waits on it. In
-// a burst more is likely to follow, so a part of a frame may be held back.
-func (s *Sender) Kick(burst bool) {
-	s.bursting = burst
+// A Tempo is how soon a kick follows the last.
+type Tempo uint8
+
+// The tempos.
+const (
+	Lone   Tempo = iota // nothing is to be held back
+	Steady              // a burst may go on, but none begins
+	Burst               // more is likely to follow, so a part of a frame may wait for it
+)
+
+// Kick says that the application has written to the queue, or waits on it.
+func (s *Sender) Kick(tempo Tempo) {
+	s.bursting, s.prompt = tempo == Burst || tempo == Steady && s.bursting, tempo == Lone
 	if !s.started {
 		s.started = true
 		s.needLinks()
@@ -142,7 +152,7 @@ func (s *Sender) shut(why error) {
 	s.state |= control.StateShut
 	s.framer.queue.Shut()
 	if s.framer.queue.Len() > 0 {
-		s.Kick(false)
+		s.Kick(Lone)
 	}
 	s.wake()
 }
@@ -191,7 +201,7 @@ func (s *Sender) advance(quantum int) {
 		}
 		s.settle()
 	}
-	if result != cutNoMemory {
+	if s.prompt = false; result != cutNoMemory {
 		s.account.stopWaiting()
 	}
 	switch {

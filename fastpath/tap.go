@@ -46,6 +46,8 @@ func (t *tap) attach() {
 	t.attached = true
 	if t.receiver.spec.Eager {
 		t.reportGap(t.stream.whole())
+	} else { // on an idle group, no message would come to tell it that it is stale
+		t.missedUpTo(t.stream.whole())
 	}
 }
 

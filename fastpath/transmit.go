@@ -140,7 +140,7 @@ func (s *Sender) poolHasFrame() bool {
 func (s *Sender) cut(next *piece, capacity int, continuing bool) outcome {
 	now := s.path.Now
 	overdue := !continuing && s.collectAt != 0 && now >= s.collectAt
-	hold := (s.bursting || continuing) && !overdue && s.err == nil && s.flush <= s.framer.nextID
+	hold := (s.bursting || continuing) && !s.prompt && !overdue && s.err == nil && s.flush <= s.framer.nextID
 	result := s.framer.cut(next, capacity, hold, s.reliable())
 	switch result {
 	case cutHeld:
@@ -180,19 +180,16 @@ func (p *Path) EndBursts() {
 	p.collecting = p.collecting[:0]
 }
 
-// setBell tells the application when to kick. A stream that waits for
-// something else needs no kick.
+// setBell tells the application when to kick. Even a stream that waits for an
+// ACK wants a kick now and then, in case nobody else is turning the engine.
 func (s *Sender) setBell(result outcome) {
 	queue := &s.framer.queue
-	bytes := 1
-	switch {
-	case result == cutHeld:
-		bytes = min(2*queue.Len()+2*s.cutBytes, bellFrames*s.path.Self.MTU, len(queue.Bytes)/4)
-	case result != cutLast && result != cutEmpty && queue.Len() > 0:
-		queue.Mute()
-		return
+	waiting, most := queue.Len(), min(bellFrames*s.path.Self.MTU, len(queue.Bytes)/4)
+	more := min(max(waiting+2*s.cutBytes, 1), most)
+	if result == cutLast || result == cutEmpty {
+		waiting, more = 0, 1
 	}
-	if !queue.RingAt(bytes) {
+	if !queue.RingAt(waiting + more) {
 		s.wake()
 	}
 }

@@ -154,6 +154,3 @@ func (r *Reader) RingAt(n int) bool {
 	r.bell.Store(r.position + uint64(n))
 	return r.Refresh() && r.Len() < n
 }
-
-// Mute asks for no kicks.
-func (r *Reader) Mute() { r.bell.Store(shutBit) }

@@ -45,6 +45,7 @@ type switchover struct {
 	until time.Duration
 	retry retry
 	done  func(error) // of the caller, if it is on this processor
+	next  func(error) // of one that waits for this attempt to end
 
 	marks    []wire.Mark // to pass on
 	nextPage uint16      // of the mate's
@@ -61,6 +62,9 @@ func (p *Path) Switchover(done func(error)) {
 	s, mate, role := &p.switchover, p.mate(), p.Self.Status.Role
 	var why string
 	switch {
+	case s.phase == handing && s.done == nil && s.next == nil:
+		s.next = done // the mate, which asked for the last one, may already have its answer
+		return
 	case s.phase != idle:
 		why = "another is under way"
 	case role != wire.Active && role != wire.Standby:
@@ -223,6 +227,10 @@ func (s *switchover) handOver() {
 }
 
 func (s *switchover) run() {
+	if next := s.next; next != nil && s.phase == idle {
+		s.next = nil
+		s.Switchover(next)
+	}
 	switch {
 	case s.phase == idle:
 		return
@@ -263,6 +271,8 @@ func (s *switchover) retryLimit() time.Duration {
 
 func (s *switchover) deadline() time.Duration {
 	switch {
+	case s.phase == idle && s.next != nil:
+		return s.Now
 	case s.phase == idle:
 		return control.Never
 	case s.repeats():

@@ -40,12 +40,16 @@ func ParsePrefix(b []byte) (length, size int) {
 // the start of b, which must be shorter than 64 KiB.
 func WholeMessages(b []byte) (size, count int) {
 	for size+PrefixSize <= len(b) {
-		end := size + PrefixSize + int(binary.BigEndian.Uint16(b[size:]))
-		if end > len(b) {
+		length := binary.BigEndian.Uint16(b[size:])
+		step := PrefixSize + int(length)
+		if size+step > len(b) {
 			break
 		}
-		size = end
-		count++
+		// Along a run of equal lengths, no load has to wait for the one before it.
+		for size+step <= len(b) && binary.BigEndian.Uint16(b[size:]) == length {
+			size += step
+			count++
+		}
 	}
 	return size, count
 }

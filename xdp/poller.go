@@ -92,24 +92,16 @@ func (p *Poller) Sleep(onFrames bool) {
 			timeout = &p.timeout
 		}
 	}
-	if len(p.polled) == 1 && timeout == nil {
-		p.takeSignals(-1)
-		return
-	}
 	// An interrupted call is one more early return.
-	if n, _ := unix.Ppoll(p.polled, timeout, nil); n > 0 && p.polled[0].Revents != 0 {
-		p.takeSignals(0)
+	if ppoll(p.polled, timeout) && p.polled[0].Revents != 0 {
+		_, _ = unix.EpollWait(p.signals, p.events[:], 0)
+		p.woken.Store(false)
 	}
 	if timeout != nil {
 		for _, port := range p.ports {
 			port.Kick()
 		}
 	}
-}
-
-func (p *Poller) takeSignals(timeoutMillis int) {
-	_, _ = unix.EpollWait(p.signals, p.events[:], timeoutMillis)
-	p.woken.Store(false)
 }
 
 // SetAlarm replaces the alarm. It may be concurrent.

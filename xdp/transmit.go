@@ -12,6 +12,9 @@ import (
 // leaves the rest for later.
 const kickPatience = 3
 
+// sendBudget bounds how long one call keeps the garbage collector waiting.
+const sendBudget = 64
+
 // Transmit queues a prefix of packets for the next Kick, and returns its
 // length. It takes no reference: the caller must neither write nor queue a
 // frame again until Complete has returned it.
@@ -83,7 +86,7 @@ func (t *transmitter) open(s, owner *socket, m *umem, zeroCopy bool) (err error)
 		return err
 	}
 	// A kernel without this option sends 32 frames a call, and flush loops.
-	_ = unix.SetsockoptInt(s.fd, unix.SOL_XDP, unix.XDP_MAX_TX_SKB_BUDGET, transmitDepth)
+	_ = unix.SetsockoptInt(s.fd, unix.SOL_XDP, unix.XDP_MAX_TX_SKB_BUDGET, sendBudget)
 	t.completed, err = owner.completionRing(transmitDepth)
 	return err
 }

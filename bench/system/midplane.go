@@ -14,8 +14,8 @@ import (
 var embedded = &System{
 	Name:  "midplane",
 	Kinds: append([]workload.Kind{workload.Failover, workload.Switchover}, messageKinds...),
-	// Several receivers need their core more than the sender does.
-	BothCores: func(job workload.Job) bool { return !job.Multicast() },
+	// Many receivers, or one that spins, need their core more than the sender does.
+	BothCores: func(job workload.Job) bool { return job.Kind == workload.Throughput && len(job.To()) < 6 },
 	open: func(job workload.Job) (workload.Endpoint, error) {
 		node, err := midplane.Open(midplane.Config{
 			Interfaces: []string{job.Station().Interface},

@@ -28,10 +28,3 @@ func calibrate() (best time.Time, reading time.Duration) {
 
 // Now returns the reading of CLOCK_MONOTONIC.
 func Now() time.Duration { return origin + time.Since(start) }
-
-// Nap blocks the calling thread for about d. The runtime's own timers may round
-// a short sleep up to a millisecond.
-func Nap(d time.Duration) {
-	duration := unix.NsecToTimespec(int64(d))
-	_ = unix.Nanosleep(&duration, nil) // an interrupted nap is only shorter
-}

@@ -41,7 +41,7 @@ type Wire interface {
 	// Hello sends a hello, after filling in what describes this processor.
 	Hello(to Station, hello *wire.Hello)
 	// Probe sends a liveness probe. Probing reports whether the last one is
-	// still in this processor's own NIC.
+	// still in this processor's own NIC, or its echo may be.
 	Probe(to Station, target wire.Addr, token uint32, seq wire.Seq)
 	Probing() bool
 	// Datagram seals and sends one frame of datagrams.

@@ -15,7 +15,7 @@ import (
 )
 
 // inboxSize is how many deliveries an application can take between turns.
-const inboxSize = 128
+const inboxSize = 256
 
 type waiter struct {
 	driver *Driver

@@ -20,7 +20,7 @@ func (d *Driver) Relay(lone bool, kicks func(*engine.Engine)) error {
 	if lone {
 		d.pace.streak = 0 // what comes next may be an answer
 	}
-	return d.finish(kicks)
+	return d.finish(clock.Now(), kicks)
 }
 
 // Linger turns the engine for as long as an answer may take, unless it is busy
@@ -34,6 +34,8 @@ func (d *Driver) Linger(ready func() bool) bool {
 	if !bulk && d.spin(start, start+replySpin, ready) {
 		return true
 	}
-	d.standDown(start)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.standDown(clock.Now())
 	return false
 }

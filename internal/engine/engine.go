@@ -132,7 +132,7 @@ func (e *Engine) Deadline() time.Duration {
 	now := e.env.Now
 	due := min(e.Fast.Deadline(), e.Slow.Deadline())
 	switch sending := e.port.sending(); {
-	case e.inlet.pending || e.port.own.Len() > 0 || e.Fast.Backlogged() && !sending:
+	case e.port.unread || e.port.own.Len() > 0 || e.Fast.Backlogged() && !sending:
 		return now
 	case e.Fast.Backlogged():
 		return min(due, now+completionPoll)

@@ -19,7 +19,6 @@ const foreignKeyQuiet = time.Minute
 type inlet struct {
 	*Engine
 	packets [batchSize]ring.Packet
-	pending bool // a NIC had more than one batch
 
 	header   wire.Header
 	hello    wire.Hello
@@ -31,10 +30,10 @@ type inlet struct {
 
 func (in *inlet) receive() (report Report) {
 	pool := in.env.Pool
-	in.pending = false
+	in.port.unread = false
 	for i, plane := range in.port.planes {
 		n := plane.Receive(in.packets[:])
-		in.pending = in.pending || n == len(in.packets)
+		in.port.unread = in.port.unread || n == len(in.packets)
 		for _, packet := range in.packets[:n] {
 			if in.port.tap != nil {
 				in.port.tap(i, false, plane.Pool().Bytes(packet))

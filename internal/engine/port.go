@@ -12,7 +12,7 @@ import (
 const (
 	// streamDepth is how many frames may be in a NIC before streams must wait.
 	// It bounds how long a control frame, or an urgent stream, queues behind bulk.
-	streamDepth = 128
+	streamDepth = 256
 	// controlDepth is the same for everything else, which is then dropped.
 	controlDepth = 768
 
@@ -31,6 +31,7 @@ type port struct {
 	own    ring.Deque[ring.Packet] // sent to this processor itself
 	tap    func(plane int, outgoing bool, frame []byte)
 
+	unread  bool     // a NIC has more frames than this turn took
 	counter wire.Seq // of the control lane
 	drafted []*control.Peer
 	writer  wire.RecordWriter
@@ -225,6 +226,9 @@ func (p *port) Probe(to control.Station, target wire.Addr, token uint32, seq wir
 }
 
 func (p *port) Probing() (stuck bool) {
+	if p.unread { // its echo may be among them
+		return true
+	}
 	for _, plane := range p.planes {
 		if plane.up && !plane.probing {
 			return false

@@ -22,8 +22,8 @@ type Consumer struct {
 
 	delivery   control.Delivery
 	index      uint32 // of its next item
-	rest       []byte // from that item on
-	previous   []byte // rest, before the last Take
+	offset     int    // of that item, if packed
+	wasAt      int    // offset, before the last Take
 	generation uint32
 
 	// Items before position are taken or skipped. Those before inHand and from
@@ -46,7 +46,7 @@ func (c *Consumer) look() bool {
 			if !c.source.Pop(&c.delivery) {
 				return false
 			}
-			c.Envelope, c.index, c.rest = c.delivery.Envelope, 0, c.delivery.Data
+			c.Envelope, c.index, c.offset = c.delivery.Envelope, 0, 0
 			c.Popped++
 		}
 		if !c.ForRole() {
@@ -75,20 +75,27 @@ func (c *Consumer) consumeSkipped() {
 	}
 }
 
-// Take returns the bytes and the id of the item that Ready has just found. It
-// fails if there has been a revocation since, and then Ready must look again.
-func (c *Consumer) Take() (data []byte, id uint64, ok bool) {
+// Peek returns the bytes and the id of the item that Ready has just found, and
+// the position just after it.
+func (c *Consumer) Peek() (data []byte, id uint64, position uint32) {
+	if data = c.delivery.Data; c.Form == control.Packed {
+		data, _ = wire.NextMessage(data[c.offset:])
+	}
+	return data, c.First + uint64(c.index), c.position + 1
+}
+
+// Take takes that item, whose bytes number size. It fails if there has been a
+// revocation since Ready, which must then look again.
+func (c *Consumer) Take(size int) bool {
 	if !c.cursors.Move(c.generation, c.position, c.position+1) {
 		c.generation = c.cursors.Generation()
-		return nil, 0, false
+		return false
 	}
 	c.position++
-	c.inHand, c.wasInHand, c.previous = c.position, c.inHand, c.rest
-	if data = c.rest; c.Form == control.Packed {
-		data, c.rest = wire.NextMessage(c.rest)
-	}
 	c.index++
-	return data, c.First + uint64(c.index-1), true
+	c.inHand, c.wasInHand = c.position, c.inHand
+	c.offset, c.wasAt = c.offset+wire.PrefixSize+size, c.offset
+	return true
 }
 
 // Position returns the position just after the item last taken.
@@ -114,7 +121,7 @@ func (c *Consumer) Consume(position uint32) {
 
 // PutBack undoes the last Take, which must be the last call.
 func (c *Consumer) PutBack() {
-	c.index, c.rest = c.index-1, c.previous
+	c.index, c.offset = c.index-1, c.wasAt
 	c.Repeats = max(c.Repeats, c.First+uint64(c.index)+1)
 	at := c.position - 1
 	c.inHand = c.wasInHand

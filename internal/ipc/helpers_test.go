@@ -158,7 +158,8 @@ func (l *loop) echo(t testing.TB, message string) []byte {
 	ctx, cancel := context.WithTimeout(context.Background(), stuck)
 	defer cancel()
 	must(t, l.receiver.Wait(ctx, l.consumer.Ready))
-	data, _, _ := l.consumer.Take()
+	data, _, _ := l.consumer.Peek()
+	l.consumer.Take(len(data))
 	if string(data) != message {
 		t.Fatalf("sent %q and got %q", message, data)
 	}

@@ -178,12 +178,12 @@ type relay struct {
 
 type senderKick struct {
 	stream *fastpath.Sender
-	burst  bool
+	tempo  fastpath.Tempo
 }
 
 func (r *relay) apply(e *engine.Engine) {
 	for _, k := range r.senders {
-		k.stream.Kick(k.burst)
+		k.stream.Kick(k.tempo)
 	}
 	if r.endBursts {
 		e.Fast.EndBursts()
@@ -225,13 +225,16 @@ func (s *session) gather(r *relay) (lone bool) {
 		if at == endBursts {
 			r.endBursts = true
 		} else if h := s.bySlot[at]; h != nil && h.stream != nil {
-			burst := s.board.bursts.take(at)
-			r.senders, lone = append(r.senders, senderKick{h.stream, burst}), lone || !burst
+			tempo := fastpath.Steady
+			if s.board.bursts.take(at) {
+				tempo = fastpath.Burst
+			}
+			r.senders, lone = append(r.senders, senderKick{h.stream, tempo}), lone || tempo != fastpath.Burst
 		}
 	}
 	if r.endBursts { // the client waits, so nothing is to be held back
 		for i := range r.senders {
-			r.senders[i].burst = false
+			r.senders[i].tempo = fastpath.Steady
 		}
 	}
 	return lone

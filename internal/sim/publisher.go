@@ -146,14 +146,18 @@ func (p *Publisher) write(d draft) bool {
 
 func (p *Publisher) kick(burst bool) {
 	p.kicked = true
-	p.card.turn(func() { p.Kick(burst) })
+	tempo := fastpath.Lone
+	if burst {
+		tempo = fastpath.Burst
+	}
+	p.card.turn(func() { p.Kick(tempo) })
 }
 
 // Cancel gives up the messages that are not yet written, even in mid-message.
 func (p *Publisher) Cancel() {
 	if p.offset > 0 {
 		p.producer.Abort()
-		p.card.Do(func() { p.Kick(false) })
+		p.card.Do(func() { p.Kick(fastpath.Steady) })
 	}
 	p.backlog, p.offset = ring.Deque[draft]{}, 0
 }

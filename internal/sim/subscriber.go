@@ -136,7 +136,8 @@ func (s *Subscriber) step() {
 func (s *Subscriber) take() bool {
 	c := &s.consumer
 	for len(s.inHand) < max(s.Batch, 1) && c.Ready() && (len(s.inHand) == 0 || c.Form != control.Gap) {
-		data, id, ok := c.Take()
+		data, id, _ := c.Peek()
+		ok := c.Take(len(data))
 		if !ok {
 			continue
 		}

@@ -1,0 +1,89 @@
+package driver
+
+import (
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/midplane-net/midplane/fastpath"
+	"github.com/midplane-net/midplane/internal/backend"
+	"github.com/midplane-net/midplane/internal/engine"
+)
+
+const (
+	// A burst begins when closeKicks in a row each follow the last by less than half
+	// of what sending a frame took: a frame for each message would not keep up.
+	// Fewer are only a steady sender catching up.
+	closeKicks  = 4
+	minCloseGap = 500 * time.Nanosecond
+	maxCloseGap = 20 * time.Microsecond
+	// A burst is over once its kicks are steadyGap apart.
+	steadyGap = 50 * time.Microsecond
+
+	// Waking for each frame of a flood costs its sender dearly. After bulkFrames
+	// in a row a node looks every bulkNap instead.
+	bulkFrames = 32
+	bulkNap    = 200 * time.Microsecond
+)
+
+// pace is what decides who turns the engine, and when. Fields that are not
+// atomic are under the driver's lock.
+type pace struct {
+	spareCore bool // two goroutines can run at once
+
+	deadline atomic.Int64 // the engine's
+	sentAt   atomic.Int64 // when a caller's last kick returned; zero after a wait
+	sendTime atomic.Int64 // what a caller's last lone frame took to send
+	polling  atomic.Bool  // some waiter spins or dozes, and one serves all
+
+	callerAt time.Duration // of the last wait by a caller that did not then park
+	bulkAt   time.Duration // of the last bulk frame
+	close    int           // kicks in a row
+	streak   int           // of bulk frames
+	woke     bool          // this turn has made a goroutine runnable
+
+	// handedOff is set while a goroutine does nothing but send. Unsent counts the
+	// frames queued since it last looked.
+	handedOff atomic.Bool
+	unsent    int
+
+	rest  rest // the background goroutine's
+	alarm time.Duration
+}
+
+func (p *pace) ring(bell *backend.Bell) { p.woke = bell.Ring() || p.woke }
+
+func (p *pace) bulk(now time.Duration) bool { return p.streak >= bulkFrames && now-p.bulkAt < bulkNap }
+
+func (p *pace) note(report engine.Report, now time.Duration) {
+	if report.Bulk > 0 {
+		if now-p.bulkAt > 4*bulkNap {
+			p.streak = 0
+		}
+		p.streak, p.bulkAt = p.streak+report.Bulk, now
+	}
+}
+
+// tempo judges a kick by how soon it follows the last.
+func (p *pace) tempo(now time.Duration) fastpath.Tempo {
+	sentAt := time.Duration(p.sentAt.Load())
+	gap := now - sentAt
+	if p.close++; gap >= min(time.Duration(p.sendTime.Load())/2+minCloseGap, maxCloseGap) {
+		p.close = 0
+	}
+	switch {
+	case p.close >= closeKicks:
+		return fastpath.Burst
+	case gap < steadyGap || sentAt == 0:
+		return fastpath.Steady
+	}
+	return fastpath.Lone
+}
+
+// letOthersRun comes before blocking in the kernel, which would keep the only
+// processor from other goroutines.
+func (p *pace) letOthersRun() {
+	if !p.spareCore {
+		runtime.Gosched()
+	}
+}

@@ -1,0 +1,111 @@
+package driver
+
+import (
+	"context"
+	"runtime"
+	"time"
+
+	"github.com/midplane-net/midplane/internal/backend"
+	"github.com/midplane-net/midplane/internal/clock"
+	"github.com/midplane-net/midplane/internal/engine"
+)
+
+const (
+	// A waiter that has just sent something spins for long enough that a parked
+	// peer can wake and answer. After that both spin, and neither parks.
+	replySpin = 120 * time.Microsecond
+	// Any other spins for long enough to follow a steady stream.
+	plainSpin = 20 * time.Microsecond
+	spinYield = 30 * time.Microsecond
+	// refillNap is how often a sender that is ahead tops up the NIC's queue.
+	refillNap = 100 * time.Microsecond
+)
+
+func endBursts(e *engine.Engine) { e.Fast.EndBursts() }
+
+// wait turns the engine until ready, for as long as that seems near. Then it parks.
+func (d *Driver) wait(ctx context.Context, bell *backend.Bell, ready func() bool) error {
+	p := &d.pace
+	d.mu.Lock()
+	start, spin := clock.Now(), plainSpin
+	if start-time.Duration(p.sentAt.Swap(0)) < replySpin {
+		spin = replySpin
+	}
+	p.callerAt = start
+	flood := p.bulk(start) || p.handedOff.Load()
+	if err := d.finish(start, endBursts); err != nil {
+		return err
+	}
+	if ready() || flood && d.doze(ctx, ready) || !flood && d.spin(start, start+spin, ready) {
+		return nil
+	}
+
+	d.mu.Lock()
+	d.standDown(clock.Now())
+	d.mu.Unlock()
+	if !bell.Wait(ctx, d.stopped, ready) {
+		return d.interruption(ctx)
+	}
+	return nil
+}
+
+// doze turns the engine between short naps, for as long as a flood comes in or
+// another goroutine is sending one. It reports whether ready came true.
+func (d *Driver) doze(ctx context.Context, ready func() bool) bool {
+	p := &d.pace
+	if !p.polling.CompareAndSwap(false, true) {
+		return false
+	}
+	defer p.polling.Store(false)
+	for flood := true; flood && ctx.Err() == nil; {
+		if p.letOthersRun(); p.handedOff.Load() {
+			clock.Nap(refillNap)
+		} else {
+			clock.Nap(bulkNap)
+		}
+		err := d.Do(func(*engine.Engine) {
+			p.callerAt = clock.Now()
+			flood = p.handedOff.Load() || d.engine.Readable()
+		})
+		if err != nil {
+			return false
+		}
+		if ready() {
+			return true
+		}
+	}
+	return false
+}
+
+// spin polls the NICs until ready, or until a time.
+func (d *Driver) spin(now, until time.Duration, ready func() bool) bool {
+	p := &d.pace
+	if !p.polling.CompareAndSwap(false, true) {
+		return false
+	}
+	defer p.polling.Store(false)
+	for yieldAt := now + spinYield; now < until; now = clock.Now() {
+		if (now >= time.Duration(p.deadline.Load()) || d.readable()) && d.Do(nil) != nil {
+			return false
+		}
+		if ready() {
+			return true
+		}
+		if now >= yieldAt {
+			runtime.Gosched()
+			yieldAt = now + spinYield
+		}
+	}
+	return false
+}
+
+func (d *Driver) readable() bool {
+	d.nics.RLock()
+	defer d.nics.RUnlock()
+	select {
+	case <-d.stopped:
+		return true // so that the turn fails
+	default:
+		return d.engine.Readable()
+	}
+}
