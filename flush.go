@@ -60,32 +60,31 @@ func (s *Sender) Stream() inspect.Stream {
 
 // Close ends the stream and frees what it holds. It first waits for what was
 // sent to be consumed, for as long as that makes progress within each link
-// tolerance, and returns what Flush would.
+// tolerance, and returns what Flush would. A second call returns nil.
 //
 // After a planned switchover it returns at once, and the node goes on
 // delivering what was sent.
-func (s *Sender) Close() error {
-	s.closing.Do(func() {
-		var err error
-		defer func() { s.closeErr = err }()
-		defer s.node.untrack(s)
-		defer s.backend.Close()
-		if s.snapshots != nil {
-			defer s.snapshots.close()
-		}
-		s.askFlush(s.lastID())
-		s.backend.Shut()
-		err = s.backend.Wait(context.Background(), func() bool { return s.is(control.StateEnded | control.StateRetired) })
-		if last := s.lastID(); err == nil {
-			err = s.losses(last)
-		} else if s.words.Settled.Load() > last {
-			err = nil
-		}
-	})
+func (s *Sender) Close() (err error) {
+	s.closing.Do(func() { err = s.close() })
 	if s.quiet {
 		return nil
 	}
-	return s.closeErr
+	return err
+}
+
+func (s *Sender) close() error {
+	defer s.node.untrack(s)
+	defer s.backend.Close()
+	if s.snapshots != nil {
+		defer s.snapshots.close()
+	}
+	s.askFlush(s.lastID())
+	s.backend.Shut()
+	err := s.backend.Wait(context.Background(), func() bool { return s.is(control.StateEnded | control.StateRetired) })
+	if last := s.lastID(); err == nil || s.words.Settled.Load() > last {
+		return s.losses(last)
+	}
+	return err
 }
 
 // losses returns the messages up to last that were given up, if there are any.

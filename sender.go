@@ -45,8 +45,7 @@ type Sender struct {
 	inPlace  bool
 	overflow []byte // for a claim that would wrap
 
-	closing  sync.Once
-	closeErr error
+	closing sync.Once
 }
 
 func (n *Node) openSender(spec control.SenderSpec, changes []Option) (*Sender, error) {
