@@ -102,6 +102,8 @@ func (in *inbound) report() {
 			due = p.Now + memoryRetry
 		}
 		due = min(due, in.reviewTaps(), in.remindIfDue(), in.nakIfDue(), in.ackIfDue())
+	case in.peer.Gone:
+		in.forget()
 	case in.peer.Linked:
 		if in.owed || p.Now >= in.toldAt+reminderGap*p.LinkTolerance {
 			in.owed, in.toldAt = false, p.Now

@@ -240,7 +240,7 @@ func (s *salvage) conclude() {
 			in.reportLoss(r.ending)
 		}
 		in.leave(r.reason)
-		if r.ending != nil || in.peer.Gone {
+		if r.ending != nil {
 			in.forget()
 		}
 		for _, addr := range s.sender.Addr.Processors() {

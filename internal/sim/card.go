@@ -235,7 +235,8 @@ func (card *Card) tap(plane int, outgoing bool, frame []byte) {
 		card.known, c.byTag[Decode(frame, c.now).Hello.Incarnation.Tag()] = true, card
 	}
 	card.checkNonce(&h, body)
-	if h.Kind == wire.KindData {
+	// A relayed frame has only to be the very one that its sender sealed.
+	if h.Kind == wire.KindData && h.Source == card.Addr {
 		card.checkSending(card.publishers[h.Lane-1], wire.ParseData(body).Authority)
 	}
 	if c.Trace != nil && plane == 0 {

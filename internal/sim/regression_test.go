@@ -98,7 +98,7 @@ func TestFailedSwitchoverRepeatsNothingToTheStandby(t *testing.T) {
 	s.listen(rp1).Stall(time.Hour)
 	standby, p := s.listen(rp2), s.connect(lineA, rp.Standby())
 	s.deliver(p, 1, 8)
-	s.Card(rp2).Hook = func(control.HookStage) (time.Duration, error) { return 800 * ms, errors.New("no disk") }
+	s.Card(rp2).Hook = task(control.Arriving, 800*ms, errors.New("no disk"))
 	s.After(ms, func() { p.Send(1, 8, 0) })
 	s.expect(s.switchOver(rp1) != nil, "the switchover did not fail")
 	s.await(time.Second, p.Settled)

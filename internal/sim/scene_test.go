@@ -188,6 +188,16 @@ func (s *scene) switchOver(addr wire.Addr) error {
 	return s.ended(s.Card(addr).Switchover())
 }
 
+// task returns a hook that has work at one stage only.
+func task(at control.HookStage, takes time.Duration, err error) func(control.HookStage) (time.Duration, error) {
+	return func(stage control.HookStage) (time.Duration, error) {
+		if stage != at {
+			return 0, nil
+		}
+		return takes, err
+	}
+}
+
 func (s *scene) ended(outcome *Outcome) error {
 	s.t.Helper()
 	s.await(5*time.Second, func() error {

@@ -17,20 +17,21 @@ func TestPlannedSwitchoverTakesItsStepsInOrder(t *testing.T) {
 	s := newScene(t, rp1, rp2, lineA)
 	p, on1, on2 := s.link(lineA)
 	s.Exact = true
-	var tasks [2]time.Duration
+	var tasks [3]time.Duration
 	for _, addr := range rp.Processors() {
 		s.Card(addr).Hook = func(stage control.HookStage) (time.Duration, error) {
 			tasks[stage] = s.now
 			return task, nil
 		}
 	}
-	s.After(ms, func() { p.Send(3, 8, 0) })
+	s.After(task+ms, func() { p.Send(3, 8, 0) })
 	equal(s, "switchover", s.switchOver(rp1), nil)
 	s.await(10*ms, p.Settled)
 
 	ready := head(s, "ready", seen[*wire.Handover](s, rp1, rp2))
 	steps := []time.Duration{
 		head(s, "begin", s.signals(wire.SignalBegin, rp1, rp2)).At,
+		tasks[control.Consenting], tasks[control.Consenting] + task,
 		head(s, "answer", seen[*wire.Handover](s, rp2, rp1)).At,
 		head(s, "switch", s.signals(wire.SignalSwitch, rp1, lineA)).At,
 		tasks[control.Leaving], tasks[control.Leaving] + task, ready.At,
@@ -45,10 +46,8 @@ func TestPlannedSwitchoverTakesItsStepsInOrder(t *testing.T) {
 }
 
 func TestFailedSwitchoverLeavesOneActive(t *testing.T) {
-	hook := func(addr wire.Addr, takes time.Duration, err error) func(*scene) {
-		return func(s *scene) {
-			s.Card(addr).Hook = func(control.HookStage) (time.Duration, error) { return takes, err }
-		}
+	hook := func(addr wire.Addr, stage control.HookStage, takes time.Duration, err error) func(*scene) {
+		return func(s *scene) { s.Card(addr).Hook = task(stage, takes, err) }
 	}
 	lose := func(chosen func(*Frame) bool) func(*scene) {
 		return func(s *scene) { s.Lose = func(f *Frame, _ wire.Addr) bool { return chosen(f) } }
@@ -60,8 +59,9 @@ func TestFailedSwitchoverLeavesOneActive(t *testing.T) {
 	}{
 		"no answer to begin": {lose(func(f *Frame) bool { return signals(f, wire.SignalBegin) }), "no answer", false},
 		"no ready":           {lose(func(f *Frame) bool { return f.Source == rp1 && carries[*wire.Handover](f) }), "not ready in time", true},
-		"slow task":          {hook(rp1, time.Minute, nil), "did not finish its task", true},
-		"failed task":        {hook(rp2, ms, errors.New("no disk")), "no disk", true},
+		"slow task":          {hook(rp1, control.Leaving, time.Minute, nil), "did not finish its task", true},
+		"failed task":        {hook(rp2, control.Arriving, ms, errors.New("no disk")), "no disk", true},
+		"no consent":         {hook(rp2, control.Consenting, ms, errors.New("no table")), "is not ready: no table", false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t, rp1, rp2, lineA)
