@@ -33,6 +33,14 @@ bench: bin/midplane-bench
 sim:
 	$(GO) test ./internal/sim -run '^TestSeeds$$' -timeout 0 -v -seeds $(SEEDS)
 
+# Both need root. With no SEED, each run has other faults.
+.PHONY: soak scale
+soak:
+	$(GO) test ./internal/soak -run '^TestSoak$$' -count 1 -timeout 0 -v -duration $(or $(DURATION),30m) -seed $(or $(SEED),0)
+
+scale:
+	$(GO) test ./internal/soak -run '^TestScale$$' -count 1 -v -daemons $(or $(DAEMONS),32)
+
 sim-mutants:
 	$(GO) test ./internal/sim -run '^TestMutants$$' -timeout 0 -v -mutants
 

@@ -1,0 +1,81 @@
+package soak
+
+import (
+	"encoding/json"
+	"flag"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/midplane-net/midplane/internal/lab"
+)
+
+var (
+	duration = flag.Duration("duration", 3*time.Second, "how long to go on causing faults")
+	seed     = flag.Uint64("seed", 1, "chooses the faults; 0 for any")
+	daemons  = flag.Int("daemons", 6, "how many daemons the scale test boots, from 3")
+
+	asApplication = flag.String("as.application", "", "run as the application with this `brief`, not as a test")
+)
+
+func TestMain(m *testing.M) {
+	if flag.Parse(); *asApplication == "" {
+		m.Run()
+		return
+	}
+	var b brief
+	check(json.Unmarshal([]byte(*asApplication), &b))
+	runApplication(b)
+}
+
+// serve runs the applications for as long as work takes, and checks that they
+// leave nothing behind in the daemons.
+func (c *chassis) serve(work func()) {
+	fresh := map[*card]usage{}
+	for _, card := range c.cards {
+		fresh[card] = c.measure(card)
+	}
+	for _, card := range c.cards {
+		c.startApplication(card)
+	}
+	c.settle()
+	work()
+	c.finish()
+	for _, card := range c.cards {
+		c.awaitRest(card, fresh[card])
+	}
+}
+
+func TestSoak(t *testing.T) {
+	if *seed == 0 {
+		*seed = rand.Uint64()
+	}
+	t.Logf("make soak SEED=%d DURATION=%v", *seed, *duration)
+	r := rand.New(rand.NewPCG(*seed, 0))
+	c := newChassis(t, lab.Config{Cards: 5, Planes: 2}, 150*time.Millisecond)
+	resident := map[*process][]int{}
+	c.serve(func() {
+		for round, end := 0, time.Now().Add(*duration); time.Now().Before(end); round++ {
+			if round%20 == 0 {
+				c.changeKey()
+			}
+			c.disturb(r)
+			c.settle()
+			for _, card := range c.cards {
+				resident[card.daemon] = append(resident[card.daemon], c.measure(card).residentMiB)
+			}
+			if round%50 == 49 {
+				c.with(func(k *checker) { t.Logf("round %d: %v", round+1, k.tally) })
+			}
+		}
+	})
+	for _, card := range c.cards {
+		c.checkMemory(card, resident[card.daemon])
+	}
+}
+
+func TestScale(t *testing.T) {
+	// Each multicast goes to all, so the pause grows to keep the load on a card the same.
+	c := newChassis(t, lab.Config{Cards: max(*daemons, 3)}, time.Duration(*daemons)*30*time.Millisecond)
+	c.serve(c.settle)
+}
