@@ -85,11 +85,22 @@ func (m *monitor) start(iface Interface) error {
 func (m *monitor) run() {
 	var event [1]byte // the kernel discards the rest
 	for m.events.SetReadDeadline(time.Now().Add(recheckInterval)) == nil {
+		if m.port.carrierInDoubt() { // the new deadline may have undone a hurry
+			m.update()
+			m.port.vainKicks.Store(0)
+			m.port.wake()
+			continue
+		}
 		if _, err := m.events.Read(event[:]); errors.Is(err, os.ErrClosed) {
 			return
 		}
 		m.update()
 	}
+}
+
+// hurry has the monitor look now. It never blocks, as asking the kernel may.
+func (m *monitor) hurry() {
+	_ = m.events.SetReadDeadline(time.Now()) // fails only once closed
 }
 
 func (m *monitor) update() {
@@ -127,7 +138,7 @@ func (m *monitor) follow(iface Interface) error {
 		if iface.Program.ID == p.program.ID() {
 			return err // what we know of the interface is now out of date
 		}
-	case b != nil && (!iface.Up || iface.Queues != len(b.receivers)):
+	case b != nil && (!iface.Up || iface.Queues != len(b.receivers) || b.transmitter.disowned.Load()):
 		// The sockets would survive a spell down, but would hold on to the
 		// frames that were queued.
 		m.publishLoss()

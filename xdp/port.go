@@ -70,6 +70,7 @@ type Port struct {
 	backlogged atomic.Bool // Kick left frames queued
 	starved    atomic.Bool // a queue has no frame to receive into
 
+	vainKicks  atomic.Int32 // in a row, since the monitor last checked the carrier for them
 	sendErrors errnoCounts
 	abandoned  atomic.Uint64
 	rebinds    atomic.Uint64

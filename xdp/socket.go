@@ -87,7 +87,8 @@ func (s *socket) bind(address *unix.SockaddrXDP) error {
 // send has the kernel work on the transmit ring. In the copy modes that runs the
 // driver, for at most sendBudget frames and without waiting for room. So the
 // scheduler is not told: it would take the processor away at each call, and keep
-// its monitor thread waking to do so.
+// its monitor thread waking to do so. The call can still sleep while the kernel
+// reclaims memory, and a collection then waits for it.
 func (s *socket) send() unix.Errno {
 	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), 0, 0, unix.MSG_DONTWAIT, 0, 0)
 	return errno

@@ -15,6 +15,9 @@ const kickPatience = 3
 // sendBudget bounds how long one call keeps the garbage collector waiting.
 const sendBudget = 64
 
+// doubtfulKicks in a row whose every frame is dropped put the carrier in doubt.
+const doubtfulKicks = 3
+
 // Transmit queues a prefix of packets for the next Kick, and returns its
 // length. It takes no reference: the caller must neither write nor queue a
 // frame again until Complete has returned it.
@@ -38,11 +41,15 @@ func (p *Port) Transmit(packets []ring.Packet) int {
 
 // Complete fills frames with queued frames that the NIC has finished with,
 // sent or not, and returns their number.
+//
+// When the driver drops every frame, Complete holds them back until the carrier
+// has been checked. So a caller that waits for each frame cannot take its own
+// cut cable for a silent peer, however late rtnetlink reports it.
 func (p *Port) Complete(frames []ring.Frame) int {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	n := p.umem.takeAbandoned(frames)
-	if b := p.binding; b != nil {
+	if b := p.binding; b != nil && !p.carrierInDoubt() {
 		n += b.transmitter.complete(frames[n:])
 	}
 	return n
@@ -65,9 +72,26 @@ func (p *Port) Kick() {
 		return
 	}
 	for served := int32(1); served > 0; served = t.kicks.Add(-served) {
+		before, droppedBefore := t.queued.consumer.Load(), p.sendErrors[unix.EBUSY].Load()
 		p.setStuck(&p.backlogged, !t.flush(&p.sendErrors))
+		p.noteKick(uint64(t.queued.consumer.Load()-before), p.sendErrors[unix.EBUSY].Load()-droppedBefore)
 	}
 }
+
+// noteKick takes how many frames the driver took, and how many of those it
+// dropped. Drops alone prove nothing, since a full queue causes them too.
+func (p *Port) noteKick(taken, dropped uint64) {
+	switch {
+	case taken > dropped || !p.Carrier():
+		if p.vainKicks.Load() != 0 {
+			p.vainKicks.Store(0)
+		}
+	case dropped > 0 && p.vainKicks.Add(1) == doubtfulKicks:
+		p.monitor.hurry()
+	}
+}
+
+func (p *Port) carrierInDoubt() bool { return p.vainKicks.Load() >= doubtfulKicks }
 
 type transmitter struct {
 	socket      *socket
@@ -77,6 +101,7 @@ type transmitter struct {
 	completed   sharedRing[uint64]
 	outstanding int          // descriptors queued and not yet seen complete
 	kicks       atomic.Int32 // requests; whoever makes the first serves them all
+	disowned    atomic.Bool  // the driver no longer knows the socket
 }
 
 // open takes the completion ring from the socket that owns the queue.
@@ -150,12 +175,20 @@ func (t *transmitter) idle() bool {
 	return t.queued.empty()
 }
 
+func (t *transmitter) send() unix.Errno {
+	errno := t.socket.send()
+	if errno == unix.ENXIO {
+		t.disowned.Store(true)
+	}
+	return errno
+}
+
 // flush reports whether it left the transmitter idle.
 func (t *transmitter) flush(failures *errnoCounts) bool {
 	if t.zeroCopy {
 		// The call only schedules the driver, so repeating it gains nothing.
 		if !t.idle() && t.queued.needsWakeup() {
-			failures.add(t.socket.send())
+			failures.add(t.send())
 		}
 		return t.idle()
 	}
@@ -164,7 +197,7 @@ func (t *transmitter) flush(failures *errnoCounts) bool {
 			return false
 		}
 		before := t.queued.consumer.Load()
-		errno := t.socket.send()
+		errno := t.send()
 		progressed := t.queued.consumer.Load() != before
 		if progressed {
 			fruitless = 0
