@@ -6,8 +6,9 @@ import "github.com/midplane-net/midplane/internal/ipc"
 const DefaultSocket = "/run/midplane/midplane.sock"
 
 // Dial returns the node of the card's daemon, which listens at socket. It needs
-// only write access to the socket. Changing roles, setting keys, evicting and
-// capturing fail with [ErrPermission] except for root and the daemon's user.
+// only write access to the socket. Changing roles, declaring itself critical,
+// setting keys, evicting and capturing fail with [ErrPermission] except for root
+// and the daemon's user.
 // Closing the node closes this process's handles, and leaves the daemon running.
 //
 // If the daemon stops, the node reconnects to the next one by itself:

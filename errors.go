@@ -100,6 +100,7 @@ type GapError struct {
 	Reason      string
 
 	snapshots uint64 // the token of the sender's source, if it has one
+	term      uint32 // in which the sender sends
 }
 
 func (e *GapError) Error() string {

@@ -61,5 +61,5 @@ func gapError(e *control.Envelope) error {
 	if e.Reason != wire.ReasonNone && e.Reason != wire.ReasonNoReceiver {
 		reason = e.Reason.String()
 	}
-	return &GapError{From: e.From, Stream: e.Stream, First: e.First, Last: e.End - 1, Reason: reason, snapshots: e.Snapshots}
+	return &GapError{From: e.From, Stream: e.Stream, First: e.First, Last: e.End - 1, Reason: reason, snapshots: e.Snapshots, term: e.Authority.Term}
 }

@@ -160,6 +160,7 @@ func (n *Node) Close() (err error) {
 		close(n.closed)
 		// Senders go first, since they may be waiting for this node's own receivers.
 		err = errors.Join(closeAll[*Sender](handles), closeAll[*Receiver](handles))
+		n.replier.close()
 		n.helpers.Wait()
 		err = errors.Join(err, n.backend.Close())
 	})

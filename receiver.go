@@ -312,6 +312,6 @@ func (r *Receiver) giveBack() {
 	if r.poisons && r.consumer.Form != control.Gap {
 		r.lent = r.lent[:len(r.lent)-1]
 	}
-	r.requests.take(func(position uint32) bool { return position == r.consumer.Position() })
+	r.requests.take(&r.current)
 	r.consumer.PutBack()
 }

@@ -51,7 +51,7 @@ type requests struct {
 
 type request struct {
 	returnAddress
-	position uint32
+	position, renewals uint32 // as in its Message
 }
 
 // note takes the return address off a request.
@@ -63,20 +63,24 @@ func (q *requests) note(m *Message) {
 	m.Data = m.Data[requestHeaderSize:]
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.open = append(q.open, request{from, m.position})
+	q.open = append(q.open, request{from, m.position, m.renewals})
 }
 
-// take removes the first open request that is chosen.
-func (q *requests) take(chosen func(position uint32) bool) (returnAddress, bool) {
+// take removes m, if it is open.
+func (q *requests) take(m *Message) (request, bool) {
+	return q.takeFirst(func(r request) bool { return m.Request && r.position == m.position && r.renewals == m.renewals })
+}
+
+func (q *requests) takeFirst(chosen func(request) bool) (request, bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	i := slices.IndexFunc(q.open, func(r request) bool { return chosen(r.position) })
+	i := slices.IndexFunc(q.open, chosen)
 	if i < 0 {
-		return returnAddress{}, false
+		return request{}, false
 	}
-	from := q.open[i].returnAddress
+	taken := q.open[i]
 	q.open = slices.Delete(q.open, i, i+1)
-	return from, true
+	return taken, true
 }
 
 // Reply answers a message that has Request set: with data, or if failure is not
@@ -89,21 +93,22 @@ func (r *Receiver) Reply(ctx context.Context, request Message, data []byte, fail
 	if err := tooLarge(len(data), MaxMessage-replyHeaderSize); err != nil {
 		return err
 	}
-	from, ok := r.requests.take(func(position uint32) bool { return request.Request && position == request.position })
+	open, ok := r.requests.take(&request)
 	if !ok {
 		return errors.New("midplane: the message is no request, or is already answered or consumed")
 	}
-	return r.node.replier.send(r.node, from, status, data, func(s *Sender, reply []byte) error { return s.Send(ctx, reply) })
+	return r.node.replier.send(r.node, open.returnAddress, status, data, func(s *Sender, reply []byte) error { return s.Send(ctx, reply) })
 }
 
-// ignoreRequests answers the requests before position that the application has not.
+// ignoreRequests answers the requests up to position that the application has
+// not. It forgets those from an earlier daemon, which come again.
 func (r *Receiver) ignoreRequests(position uint32) {
-	for {
-		from, ok := r.requests.take(func(open uint32) bool { return int32(position-open) >= 0 })
-		if !ok {
-			return
+	over := func(open request) bool { return open.renewals != r.renewals || int32(position-open.position) >= 0 }
+	for open, ok := r.requests.takeFirst(over); ok; open, ok = r.requests.takeFirst(over) {
+		if open.renewals == r.renewals {
+			// If this fails, the caller finds the outcome unknown.
+			_ = r.node.replier.send(r.node, open.returnAddress, statusIgnored, nil, (*Sender).TrySend)
 		}
-		_ = r.node.replier.send(r.node, from, statusIgnored, nil, (*Sender).TrySend) // the caller then finds the outcome unknown
 	}
 }
 
@@ -120,7 +125,8 @@ type replyConn struct {
 }
 
 func (p *replier) send(n *Node, to returnAddress, status byte, data []byte, send func(*Sender, []byte) error) (err error) {
-	reply := append(append(binary.BigEndian.AppendUint64(make([]byte, 0, replyHeaderSize+len(data)), to.call), status), data...)
+	reply := binary.BigEndian.AppendUint64(make([]byte, 0, replyHeaderSize+len(data)), to.call)
+	reply = append(append(reply, status), data...)
 	for range 2 { // a connection ends with the role that it was opened in
 		var conn *replyConn
 		if conn, err = p.connect(n, to.replyRoute); err != nil {
@@ -169,6 +175,16 @@ func (p *replier) retire(route replyRoute, conn *replyConn, broken bool) {
 	}
 	p.mu.Unlock()
 	_ = conn.Close()
+}
+
+// close follows that of the node's senders.
+func (p *replier) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, conn := range p.conns {
+		conn.timer.Stop()
+	}
+	p.conns = nil
 }
 
 // A RemoteError is a receiver's answer that a request has failed.

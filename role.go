@@ -6,6 +6,7 @@ import (
 	"iter"
 
 	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/internal/ipc"
 )
 
 // A RoleState is a processor's role, and the counter of the highest term known
@@ -69,6 +70,29 @@ func (n *Node) NotReady(reason string) (ready func(), err error) {
 		}
 		return nil
 	})
+}
+
+// Critical says that this processor cannot do its job without this process,
+// which is the application of that name, until release or Close is called.
+//
+// If the process dies or is evicted first, and no other has declared the name,
+// the daemon hands the role over by a planned switchover. Until the name is
+// declared again, the processor is not ready as standby, and as active it keeps
+// trying to hand over. So if both mates lack an application the role stays put,
+// and goes to the first to have it back. A daemon that restarts knows only of
+// the applications that are alive.
+//
+// Since it moves roles, it is only for root and the daemon's user. On a node from
+// [Open] it has nothing to do: the process's death is the node's.
+func (n *Node) Critical(name string) (release func(), err error) {
+	if err := ipc.CheckApplication(name); err != nil {
+		return nil, err
+	}
+	if client, ok := n.backend.(*ipc.Client); ok {
+		return client.Critical(name)
+	}
+	_, err = n.Status()
+	return func() {}, err
 }
 
 // SetRole makes this processor [Active] or [Standby] on the word of an arbiter,

@@ -3,6 +3,7 @@ package midplane
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"iter"
 	"math/rand/v2"
@@ -16,10 +17,12 @@ import (
 // service that it listens on. It gets a header, with the id of the last message
 // that the snapshot covers; then the items; and then an end, which it consumes
 // only once it has caught up with the group. Each begins with its kind.
+// A failure, with its text, may take the place of an item.
 const (
 	snapshotHeader = iota
 	snapshotItem
 	snapshotEnd
+	snapshotFailure
 )
 
 const (
@@ -35,7 +38,9 @@ func snapshotService(token uint64) string { return fmt.Sprintf("midplane/snapsho
 // members that missed some. See [Node.Mirror].
 type SnapshotSource struct {
 	// Lock is what the publisher holds while it changes its state and sends the
-	// message that says so.
+	// message that says so. One that resumes also holds it from before
+	// [Group.Resumed] until its state is as of that ending. Flush waits for
+	// snapshots, so it must not be called under Lock.
 	Lock sync.Locker
 	// Capture is called under Lock. It returns the state as of then, as messages
 	// that would build it from nothing. Those are read after Lock is released.
@@ -100,44 +105,63 @@ func (p *snapshotter) serve(ctx context.Context) {
 	}
 }
 
+// transfer brings one mirror up to date, and forgives what it had lost.
 func (p *snapshotter) transfer(ctx context.Context, to Addr, token uint64) error {
-	select {
-	case p.slots <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
+	// Until a group is open, it is not known where its ids begin.
+	if err := p.group.awaitMembers(ctx, control.StateOpen); err != nil {
+		return err
 	}
-	free := sync.OnceFunc(func() { <-p.slots })
-	defer free()
 	conn, err := p.group.node.connectQuietly(to, snapshotService(token))
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	go conn.cancelOnStall(ctx, cancel)
+	last, err := p.deliver(ctx, conn)
+	if errors.Is(err, ErrTooLarge) {
+		return conn.TrySend(append([]byte{snapshotFailure}, err.Error()...))
+	} else if err != nil {
+		return err
+	}
+	// Only what the other members have settled too can be forgiven.
+	settled := func() bool { return p.group.words.Settled.Load() > last || p.group.is(control.StateEnded) }
+	if err := p.group.backend.Wait(ctx, settled); err != nil {
+		return err
+	}
+	return p.group.backend.Forgive(to, last+1)
+}
 
+// deliver returns the last message that the snapshot covers, once the mirror
+// has caught up.
+func (p *snapshotter) deliver(ctx context.Context, conn *Sender) (last uint64, err error) {
+	select {
+	case p.slots <- struct{}{}:
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
 	p.Lock.Lock()
 	items, last := p.Capture(), p.group.lastID()
 	p.Lock.Unlock()
-	if err := conn.Send(ctx, binary.BigEndian.AppendUint64([]byte{snapshotHeader}, last)); err != nil {
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go conn.cancelOnStall(ctx, cancel)
+	err = conn.sendSnapshot(ctx, last, items)
+	<-p.slots
+	return last, errors.Join(err, conn.Flush(ctx))
+}
+
+func (s *Sender) sendSnapshot(ctx context.Context, last uint64, items iter.Seq[[]byte]) error {
+	if err := s.Send(ctx, binary.BigEndian.AppendUint64([]byte{snapshotHeader}, last)); err != nil {
 		return err
 	}
 	message := []byte{snapshotItem}
 	for item := range items {
 		message = append(message[:1], item...)
-		if err := conn.Send(ctx, message); err != nil {
+		if err := s.Send(ctx, message); err != nil {
 			return err
 		}
 	}
-	if err := conn.Send(ctx, []byte{snapshotEnd}); err != nil {
-		return err
-	}
-	free()
-	if err := conn.Flush(ctx); err != nil {
-		return err
-	}
-	return p.group.backend.Forgive(to, last+1)
+	return s.Send(ctx, []byte{snapshotEnd})
 }
 
 // cancelOnStall gives up on a receiver that has gone, or consumes nothing.

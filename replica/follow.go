@@ -13,59 +13,66 @@ import (
 	"github.com/midplane-net/midplane"
 )
 
-// The standby's beacon tells the active that it is there. It may be lost, and
-// the active may give the standby up at any time, so it never stops.
+// The standby's beacon names the session that it wants, and says that it is
+// alive. Beacons may be lost, so at first they come fast.
 const (
 	eagerBeacon = 2 * time.Millisecond
-	calmBeacon  = 250 * time.Millisecond
+	calmBeacon  = maxSilence / 10
 )
 
-// A follower is the standby's part.
+var errSessionOver = errors.New("replica: the session is over")
+
+// A follower is the standby's part in one session. Each session has a service of
+// its own, so that only the standby that has its snapshot can confirm its records.
 type follower struct {
 	*replica
-	name     uint64 // of its sessions
-	stream   uint64 // of the present session
-	snapshot bytes.Buffer
+	stream, last uint64 // of the latest message
+	snapshot     bytes.Buffer
 }
 
 func (r *replica) follow(ctx context.Context) error {
-	f := &follower{replica: r, name: rand.Uint64()}
-	records, err := r.node.Listen(r.channel("records"))
+	beacons, err := r.node.Datagrams(r.node.Addr().Mate(), r.beaconService())
 	if err != nil {
 		return err
 	}
-	// A record that is not applied by then is never confirmed, so its message
-	// comes again.
+	defer r.closeLater(beacons)
+	for {
+		if err := (&follower{replica: r}).run(ctx, beacons); !errors.Is(err, errSessionOver) {
+			return err
+		}
+	}
+}
+
+func (f *follower) run(ctx context.Context, beacons *midplane.Sender) error {
+	name := rand.Uint64()
+	records, err := f.node.Listen(sessionService(name))
+	if err != nil {
+		return err
+	}
 	defer records.Close()
 
 	ctx, fail := context.WithCancelCause(ctx)
-	var beacon sync.WaitGroup
-	beacon.Go(func() { fail(f.beacon(ctx)) })
+	var beaconing sync.WaitGroup
+	beaconing.Go(func() { fail(beacon(ctx, beacons, name)) })
 	for m, err := range records.Messages(ctx) {
 		if _, gap := errors.AsType[*midplane.GapError](err); gap {
-			continue // the active has given a session up, and will start another
-		}
-		if err == nil {
+			err = errSessionOver
+		} else if err == nil {
 			err = f.take(m)
 		}
 		if err != nil {
-			records.PutBack()
+			records.PutBack() // a record that is not applied is never confirmed
 			fail(err)
 			break
 		}
 	}
-	beacon.Wait()
+	beaconing.Wait()
 	return context.Cause(ctx)
 }
 
-func (f *follower) beacon(ctx context.Context) error {
-	beacons, err := f.node.Datagrams(f.node.Addr().Mate(), f.channel("beacon"))
-	if err != nil {
-		return err
-	}
-	defer f.closeLater(beacons)
+func beacon(ctx context.Context, beacons *midplane.Sender, name uint64) error {
 	for interval := eagerBeacon; ; interval = min(interval+interval/4, calmBeacon) {
-		if err := beacons.Send(ctx, binary.BigEndian.AppendUint64(nil, f.name)); err != nil {
+		if err := beacons.Send(ctx, binary.BigEndian.AppendUint64(nil, name)); err != nil {
 			return err
 		}
 		select {
@@ -77,19 +84,22 @@ func (f *follower) beacon(ctx context.Context) error {
 }
 
 func (f *follower) take(m midplane.Message) error {
-	if len(m.Data) == 0 {
+	switch {
+	case m.From != f.node.Addr().Mate():
+		return nil
+	// A dismissal, a repeat from a new daemon, or a new run of the active.
+	case m.Datagram, m.ID != f.last+1, f.last > 0 && m.Stream != f.stream:
+		return errSessionOver
+	case len(m.Data) == 0:
 		return errMalformed
 	}
-	kind, body := m.Data[0], m.Data[1:]
-	switch {
-	case kind == kindBegin && len(body) == 8 && binary.BigEndian.Uint64(body) == f.name:
-		f.stream, f.snapshot = m.Stream, bytes.Buffer{}
-	case m.Stream != f.stream: // a session that the beacon is about to end
-	case kind == kindPart:
+	f.stream, f.last = m.Stream, m.ID
+	switch kind, body := m.Data[0], m.Data[1:]; kind {
+	case kindPart:
 		f.snapshot.Write(body)
-	case kind == kindEnd:
+	case kindEnd:
 		return f.restore(body)
-	case kind == kindRecords:
+	case kindRecords:
 		return f.apply(m.Data)
 	}
 	return nil

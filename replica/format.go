@@ -10,10 +10,10 @@ import (
 
 // Each message from the active to the standby begins with one of these.
 const (
-	kindBegin   = iota // of a session: the standby's name for it
-	kindPart           // of a snapshot
+	kindPart    = iota // of a snapshot
 	kindEnd            // of the snapshot: the marks
 	kindRecords        // a run: the stream, the id of its last message, and records behind their lengths
+	kindProbe          // nothing: consuming it shows that the standby is still there
 )
 
 const (

@@ -15,14 +15,14 @@ import (
 	"hash/fnv"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/midplane-net/midplane"
 )
 
-// patience is how long the active waits for a standby that makes no progress,
-// before it goes on without it.
-const patience = time.Second
+// A role that is cut short is played again after this, unless it has changed.
+const replayPause = 100 * time.Millisecond
 
 // A Service is the application's state on one processor. Its methods are never
 // called at the same time. An error from any ends [Run].
@@ -53,8 +53,12 @@ func Run(ctx context.Context, node *midplane.Node, name string, s Service) error
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	r := &replica{node: node, name: name, service: s}
-
 	defer r.closing.Wait()
+	unhook, err := node.OnSwitchover(midplane.SwitchoverHooks{Leaving: r.mayLeave})
+	if err != nil {
+		return err
+	}
+	defer unhook()
 
 	var current midplane.RoleState
 	stop := func() {}
@@ -85,6 +89,17 @@ type replica struct {
 	service Service
 	marks   marks
 	closing sync.WaitGroup
+	// protector is the session whose standby has the state, if there is one.
+	protector atomic.Pointer[session]
+}
+
+// mayLeave fails a planned switchover that would lose state.
+func (r *replica) mayLeave(ctx context.Context) error {
+	s := r.protector.Load()
+	if s == nil || s.records.Send(ctx, []byte{kindProbe}) != nil || !s.flush() {
+		return fmt.Errorf("the standby does not have the state of %q", r.name)
+	}
+	return nil
 }
 
 // closeLater closes a sender to a mate that may be dead, without waiting for it.
@@ -102,9 +117,15 @@ func (r *replica) start(ctx context.Context, fail func(error), role midplane.Rol
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		// The watch is about to say that the role has changed.
-		if err := play(ctx); !errors.Is(err, context.Canceled) && !errors.Is(err, midplane.ErrNotActive) {
-			fail(err)
+		for ctx.Err() == nil {
+			err := play(ctx)
+			if ctx.Err() == nil && !errors.Is(err, midplane.ErrNotActive) && !errors.Is(err, midplane.ErrDaemonRestarted) {
+				fail(err)
+			}
+			select {
+			case <-time.After(replayPause):
+			case <-ctx.Done():
+			}
 		}
 	}()
 	return func() {
@@ -113,9 +134,11 @@ func (r *replica) start(ctx context.Context, fail func(error), role midplane.Rol
 	}
 }
 
-// channel returns the name of a service by which the mates talk.
-func (r *replica) channel(purpose string) string {
+// beaconService has a hash of the name, which may be as long as a name can be.
+func (r *replica) beaconService() string {
 	hash := fnv.New64a()
 	hash.Write([]byte(r.name))
-	return fmt.Sprintf("midplane/replica/%s/%016x", purpose, hash.Sum64())
+	return fmt.Sprintf("midplane/replica/beacon/%016x", hash.Sum64())
 }
+
+func sessionService(name uint64) string { return fmt.Sprintf("midplane/replica/session/%016x", name) }

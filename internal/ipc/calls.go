@@ -29,7 +29,7 @@ type result struct {
 	files  []*os.File // closed once sent
 }
 
-func valued[T any](value T, err error) (result, error) { return result{value: value}, err }
+func valued[T any](value T, err error) (result, error) { return result{value: &value}, err }
 
 // maxAwaitedEvents bounds what the waiting calls of a stalled client can hold.
 const maxAwaitedEvents = 128
@@ -74,6 +74,7 @@ var calls = map[string]call{
 		s.finishTask(r.Number, r.Fault.err())
 		return result{}, nil
 	}},
+	"critical": {privilege: "declare an application critical, which moves roles", run: declareCritical},
 	"switchover": {waits: true, privilege: "change roles", run: func(ctx context.Context, s *session, _ *request) (result, error) {
 		return result{}, s.node.Switchover(ctx)
 	}},

@@ -65,6 +65,11 @@ func (c *Client) Addr() wire.Addr { return c.addr }
 
 // Close implements [backend.Node].
 func (c *Client) Close() error {
+	for _, t := range c.listTenants(nil) {
+		if d, ok := t.(*declaration); ok { // or the daemon would take this for a death
+			d.withdraw()
+		}
+	}
 	c.end(control.ErrClosed)
 	c.running.Wait()
 	return nil

@@ -19,24 +19,7 @@ import (
 	"github.com/midplane-net/midplane/ring"
 )
 
-// A quota limits one kind of thing that a connection holds. Together they fit
-// in the board's slots, and leave some of the node's streams for others.
-type quota struct {
-	what  string
-	limit int
-}
-
-var (
-	senderQuota   = quota{"senders", control.MaxStreams * 3 / 4}
-	receiverQuota = quota{"receivers", control.MaxStreams * 3 / 4}
-	hookQuota     = quota{"switchover hooks", 256}
-	captureQuota  = quota{"captures", 4}
-)
-
-// maxQueueBytes limits a connection's send queues together.
-const maxQueueBytes = 1 << 30
-
-// A holding is what the daemon keeps for one handle, hook or capture.
+// A holding is what the daemon keeps for one handle, declaration or capture.
 type holding struct {
 	number     uint64
 	quota      quota
@@ -57,17 +40,8 @@ type holdings struct {
 
 // hold has open fill in a new holding, and keeps it unless that fails.
 func (s *session) hold(h *holding, open func() ([]*os.File, error)) (result, error) {
-	count, queueBytes := 0, h.queueBytes
-	for _, other := range s.bySlot {
-		if queueBytes += other.queueBytes; other.quota == h.quota {
-			count++
-		}
-	}
-	if count >= h.quota.limit {
-		return result{}, fmt.Errorf("%w: a client has at most %d %s", control.ErrLimit, h.quota.limit, h.quota.what)
-	}
-	if queueBytes > maxQueueBytes {
-		return result{}, fmt.Errorf("%w: a client's send queues take at most %d MiB: make them smaller", control.ErrLimit, maxQueueBytes>>20)
+	if err := s.account.charge(h); err != nil {
+		return result{}, err
 	}
 	at := endBursts + 1
 	for s.bySlot[at] != nil {
@@ -77,6 +51,7 @@ func (s *session) hold(h *holding, open func() ([]*os.File, error)) (result, err
 	h.number = s.opened*slots + uint64(at)
 	files, err := open()
 	if err != nil {
+		s.account.refund(h)
 		return result{}, err
 	}
 	s.mu.Lock()
@@ -100,6 +75,7 @@ func (s *session) release(h *holding) {
 	delete(s.bySlot, slotOf(h.number))
 	s.mu.Unlock()
 	h.release()
+	s.account.refund(h)
 }
 
 func (s *session) releaseAll() {

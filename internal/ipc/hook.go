@@ -2,61 +2,25 @@ package ipc
 
 import (
 	"context"
-	"sync"
 
 	"github.com/midplane-net/midplane/internal/backend"
 	"github.com/midplane-net/midplane/internal/clock"
 )
 
-// A hook is added to each daemon in turn, until it is removed.
-type hook struct {
-	number uint64 // the client's choice, since a task may overtake the daemon's reply
-
-	mu      sync.Mutex
-	place   *place
-	removed bool
-}
-
 // AddHook implements [backend.Node].
 func (c *Client) AddHook(run backend.Hook) (remove func(), err error) {
-	h := &hook{number: c.lastHook.Add(1)}
-	c.hooks.Store(h.number, run)
+	// The number is the client's choice, since a task may overtake the daemon's reply.
+	number := c.lastHook.Add(1)
+	c.hooks.Store(number, run)
+	withdraw, err := c.declare(request{Call: "add-hook", Number: number})
 	remove = func() {
-		c.forget(h)
-		c.hooks.Delete(h.number)
-		h.close()
+		c.hooks.Delete(number)
+		withdraw()
 	}
-	if err = c.enrol(h, h.open); err != nil {
+	if err != nil {
 		remove()
 	}
 	return remove, err
-}
-
-func (h *hook) open(l *link) (err error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if !h.removed {
-		h.place, err = l.open(request{Call: "add-hook", Number: h.number}, 0)
-	}
-	return err
-}
-
-func (h *hook) close() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.place != nil {
-		h.place.close()
-	}
-	h.place, h.removed = nil, true
-}
-
-func (h *hook) lose(error) {}
-
-// restore would rather try the next connection than go without the hook.
-func (h *hook) restore(l *link) {
-	if h.open(l) != nil {
-		l.broke()
-	}
 }
 
 func (c *Client) runTask(l *link, t *task) {

@@ -41,6 +41,7 @@ type link struct {
 
 	sentAt   atomic.Int64 // of the last sender's kick; zero after a wait
 	spinning atomic.Bool
+	silent   atomic.Bool // a call has run out of patience, and nothing has come since
 
 	mu       sync.Mutex
 	lastCall uint64
@@ -141,6 +142,7 @@ func (l *link) readReplies(runTask func(*link, *task)) {
 	defer l.broke()
 	for {
 		r, err := readReply(l.conn)
+		l.silent.Store(false)
 		switch {
 		case err != nil:
 			return
@@ -175,7 +177,8 @@ func (l *link) discard(r *reply) {
 func (l *link) tell(r request) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	if writeMessage(l.conn, r) != nil {
+	// Enough calls to a daemon that is stopped fill the socket.
+	if l.conn.SetWriteDeadline(time.Now().Add(patience*time.Second)) != nil || writeMessage(l.conn, r) != nil {
 		l.broke()
 	}
 }
@@ -205,7 +208,8 @@ func (l *link) exchange(ctx context.Context, r request) (*reply, error) {
 			err = ctx.Err()
 			l.tell(request{Call: "cancel", Number: r.ID})
 		case <-ticks:
-			if left--; left == 0 {
+			if left--; left == 0 || l.silent.Load() {
+				l.silent.Store(true)
 				err = errSilent
 			}
 		}
@@ -223,6 +227,7 @@ func (r *reply) decode(value any) error {
 	if r.Fault != nil || value == nil {
 		return r.Fault.err()
 	}
+	defer convertNames(value, unquoteName)
 	return json.Unmarshal(r.Result, value)
 }
 

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/midplane-net/midplane/inspect"
@@ -21,6 +22,7 @@ type sender struct {
 	waiter
 	client *Client
 	outbox ring.Outbox
+	shut   atomic.Bool
 
 	mu    sync.Mutex
 	spec  control.SenderSpec // with the members as they are now
@@ -64,7 +66,26 @@ func (s *sender) Kick() {
 	p.sentAt.Store(int64(clock.Now()))
 }
 
-func (s *sender) Wait(ctx context.Context, ready func() bool) error { return s.wait(ctx, ready) }
+// Wait keeps an eye on the daemon once the sender is shut, because closing has
+// no context to end it.
+func (s *sender) Wait(ctx context.Context, ready func() bool) error {
+	for s.shut.Load() && s.ctx.Err() == nil && ctx.Err() == nil {
+		awhile, cancel := context.WithTimeout(ctx, time.Second)
+		err := s.wait(awhile, ready)
+		if cancel(); err == nil {
+			return nil
+		}
+		s.insist(request{Call: "report"})
+	}
+	return s.wait(ctx, ready)
+}
+
+// insist makes a call, and ends the sender if that fails.
+func (s *sender) insist(r request) {
+	if err := s.ask(r, nil); err != nil {
+		s.lose(err)
+	}
+}
 
 // ask makes a call. If it fails because the link has, the sender has ended by
 // the time that it returns.
@@ -114,7 +135,7 @@ func (s *sender) assumeWorst(cause error) inspect.Stream {
 	}
 	for _, addr := range receivers {
 		report.Members = append(report.Members, inspect.Member{
-			Addr: addr, Reason: reason(cause), Received: first - 1, Consumed: first - 1,
+			Addr: addr, Reason: reason(cause), Sent: math.MaxUint64, Received: first - 1, Consumed: first - 1,
 			LostFirst: first, LostLast: math.MaxUint64, LostReason: reason(cause),
 		})
 	}
@@ -154,9 +175,8 @@ func (s *sender) Forgive(addr wire.Addr, end uint64) error {
 }
 
 func (s *sender) Shut() {
-	if err := s.ask(request{Call: "shut"}, nil); err != nil {
-		s.lose(err)
-	}
+	s.shut.Store(true)
+	s.insist(request{Call: "shut"})
 }
 
 func (s *sender) Close() {

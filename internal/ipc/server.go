@@ -32,14 +32,23 @@ const (
 
 // A Server shares a node with the processes that connect to it.
 type Server struct {
-	node *driver.Driver
+	node   *driver.Driver
+	vitals vitals
 
 	mu       sync.Mutex
 	sessions []*session
 }
 
+// A serving is one call of Serve.
+type serving struct {
+	ctx     context.Context
+	running *sync.WaitGroup
+}
+
 // NewServer returns a server with no clients.
-func NewServer(node *driver.Driver) *Server { return &Server{node: node} }
+func NewServer(node *driver.Driver) *Server {
+	return &Server{node: node, vitals: vitals{node: node, byName: map[string]*vital{}}}
+}
 
 // Serve serves the connections to l until ctx ends or the node stops, and then
 // closes them and l.
@@ -65,7 +74,7 @@ func (s *Server) Serve(ctx context.Context, l *net.UnixListener) error {
 		conn, err := l.AcceptUnix()
 		switch {
 		case err == nil:
-			if c, err := s.admit(ctx, conn); err == nil {
+			if c, err := s.admit(&serving{ctx, &running}, conn); err == nil {
 				running.Go(c.run)
 			} else {
 				_ = writeMessage(conn, reply{Fault: newFault(err)}) // a new socket has room
@@ -84,7 +93,7 @@ func (s *Server) Serve(ctx context.Context, l *net.UnixListener) error {
 	}
 }
 
-func (s *Server) admit(ctx context.Context, conn *net.UnixConn) (*session, error) {
+func (s *Server) admit(under *serving, conn *net.UnixConn) (*session, error) {
 	who, err := identify(conn)
 	if err != nil {
 		return nil, fmt.Errorf("midplane: identify the client: %w", err)
@@ -94,7 +103,7 @@ func (s *Server) admit(ctx context.Context, conn *net.UnixConn) (*session, error
 	if err := s.checkRoom(who); err != nil {
 		return nil, err
 	}
-	c, err := newSession(ctx, s, conn, who)
+	c, err := newSession(under, s, conn, who)
 	if err == nil {
 		s.sessions = append(s.sessions, c)
 	}

@@ -22,12 +22,14 @@ const maxWaiting = 1024
 // only the goroutines of its own session.
 type session struct {
 	identity
-	server *Server
-	node   *driver.Driver
-	conn   *net.UnixConn
-	ctx    context.Context
-	hangUp context.CancelFunc
-	gone   chan struct{} // closed once all is released
+	server  *Server
+	serving *serving
+	account *account
+	node    *driver.Driver
+	conn    *net.UnixConn
+	ctx     context.Context
+	hangUp  context.CancelFunc
+	gone    chan struct{} // closed once all is released
 
 	memory  *region
 	board   *board
@@ -43,7 +45,7 @@ type session struct {
 	lastTask uint64
 }
 
-func newSession(ctx context.Context, server *Server, conn *net.UnixConn, who identity) (*session, error) {
+func newSession(under *serving, server *Server, conn *net.UnixConn, who identity) (*session, error) {
 	memory, boardFile, err := newRegion(boardSize)
 	if err != nil {
 		return nil, err
@@ -54,12 +56,12 @@ func newSession(ctx context.Context, server *Server, conn *net.UnixConn, who ide
 		return nil, errors.Join(fmt.Errorf("midplane: %w", err), boardFile.Close())
 	}
 	s := &session{
-		identity: who, server: server, node: server.node, conn: conn, gone: make(chan struct{}),
+		identity: who, server: server, serving: under, account: server.accountOf(who), node: server.node, conn: conn, gone: make(chan struct{}),
 		memory: memory, board: memory.board(), bell: bell, gifts: []*os.File{boardFile, bellFile}, writing: make(chan struct{}, 1),
 		holdings: holdings{bySlot: map[slot]*holding{}},
 		waiting:  map[uint64]context.CancelFunc{}, tasks: map[uint64]chan<- error{},
 	}
-	s.ctx, s.hangUp = context.WithCancel(ctx)
+	s.ctx, s.hangUp = context.WithCancel(under.ctx)
 	return s, nil
 }
 
@@ -144,6 +146,7 @@ func (s *session) answer(id uint64, out result, err error) {
 	}
 	r := reply{ID: id, Handle: out.handle, files: out.files}
 	if err == nil && out.value != nil {
+		convertNames(out.value, quoteName)
 		r.Result, err = json.Marshal(out.value)
 	}
 	r.Fault = newFault(err)
