@@ -57,7 +57,10 @@ func fill(random *rand.Rand, value reflect.Value) {
 func everyRecord() (records []wire.Record) {
 	for t := range byte(255) {
 		body := binary.BigEndian.AppendUint16(append(make([]byte, wire.ControlHeaderSize), t), wire.MinMTU)
-		for record := range new(wire.RecordReader).Records(append(body, make([]byte, wire.MinMTU+wire.TagSize)...)) {
+		for record, err := range new(wire.RecordReader).Records(append(body, make([]byte, wire.MinMTU+wire.TagSize)...)) {
+			if err != nil {
+				panic(err) // no record is longer than the smallest MTU
+			}
 			records = append(records, record)
 		}
 	}

@@ -37,7 +37,10 @@ func parts() []part {
 	for t := range byte(math.MaxUint8) {
 		const fieldsSize = wire.MinMTU // enough zeros for any record
 		body := binary.BigEndian.AppendUint16(append(make([]byte, wire.ControlHeaderSize), t), fieldsSize)
-		for record := range new(wire.RecordReader).Records(append(body, make([]byte, fieldsSize+wire.TagSize)...)) {
+		for record, err := range new(wire.RecordReader).Records(append(body, make([]byte, fieldsSize+wire.TagSize)...)) {
+			if err != nil {
+				panic(err) // no record is longer than the smallest MTU
+			}
 			all = append(all, part{record.Type().String(), record, func() []byte {
 				encoded := new(wire.RecordWriter).Append(nil, record)
 				return encoded[3:] // the type and the length are no fields
