@@ -1,7 +1,9 @@
 GO ?= go
 SEEDS ?= 10000
+VERSION ?= 0.1.0
+LIB ?= bin
 
-.PHONY: build bin/midplanectl bin/midplane-bench test demo generate lint bench sim sim-mutants clean
+.PHONY: lib package build bin/midplanectl bin/midplane-bench test demo generate lint bench sim sim-mutants clean
 
 build: bin/midplanectl bin/midplane-bench
 
@@ -10,6 +12,19 @@ bin/midplanectl:
 
 bin/midplane-bench:
 	CGO_ENABLED=0 $(GO) build -o $@ ./bench/midplane-bench
+
+# The C library. Its pkg-config file is for using it where it lies.
+lib:
+	CGO_ENABLED=1 $(GO) build -trimpath -buildvcs=false -buildmode=c-shared -o $(LIB)/libmidplane.so.0 \
+		-ldflags '-s -extldflags "-Wl,-soname,libmidplane.so.0,--version-script,$(CURDIR)/capi/exports.map"' ./capi
+	rm -f $(LIB)/libmidplane.so.h
+	ln -sf libmidplane.so.0 $(LIB)/libmidplane.so
+	cp capi/midplane.h $(LIB)/
+	sed -e 's|@LIBDIR@|$(abspath $(LIB))|; s|@INCLUDEDIR@|$(abspath $(LIB))|; s|@VERSION@|$(VERSION)|' \
+		-e 's|@RPATH@| -Wl,-rpath,$${libdir}|' capi/midplane.pc.in >$(LIB)/midplane.pc
+
+package:
+	packaging/build $(VERSION)
 
 # go test hides the output of a package that passes, so the skips are announced here.
 test:
