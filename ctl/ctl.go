@@ -57,6 +57,7 @@ func rootCommand() *cobra.Command {
 	}{
 		{"Run a card:", []*cobra.Command{keygenCommand(), runCommand(), configCommand(), loadCommand(), unloadCommand()}},
 		{"Send and receive:", []*cobra.Command{pubCommand(), subCommand(), sendCommand(), recvCommand(), pingCommand()}},
+		{"Request and reply:", []*cobra.Command{askCommand(), callCommand(), answerCommand()}},
 		{"Intervene:", []*cobra.Command{switchoverCommand(), roleCommand(), evictCommand()}},
 		{"Look inside:", []*cobra.Command{
 			statusCommand(), peersCommand(), streamsCommand(), clientsCommand(), eventsCommand(), topCommand(),

@@ -70,6 +70,17 @@ func checkName(name string) error {
 	return nil
 }
 
+func membersFlag(cmd *cobra.Command, members *[]string) {
+	cmd.Flags().StringSliceVar(members, "members", nil, "the members' `addresses`: processors such as 1.2.1, or logical nodes such as 1.2")
+}
+
+func parseMembers(members []string) ([]midplane.Addr, error) {
+	if len(members) == 0 {
+		return nil, misuse("name the members, as in --members 1.2.1,1.3.1")
+	}
+	return parseAddrs(members)
+}
+
 func pubCommand() *cobra.Command {
 	var s sending
 	var members []string
@@ -79,10 +90,7 @@ func pubCommand() *cobra.Command {
 It waits until every member has a subscriber, and exits 0 only if every member
 consumed all of the input. When one is dropped, it goes on for the others.`, 1, 1,
 		func(cmd *cobra.Command, args []string, dial dialer) error {
-			addrs, err := parseAddrs(members)
-			if len(members) == 0 {
-				err = misuse("name the members, as in --members 1.2.1,1.3.1")
-			}
+			addrs, err := parseMembers(members)
 			if err := errors.Join(err, checkName(args[0])); err != nil {
 				return err
 			}
@@ -97,7 +105,7 @@ consumed all of the input. When one is dropped, it goes on for the others.`, 1, 
 			return s.run(cmd, group.Sender)
 		})
 	s.addFlags(cmd)
-	cmd.Flags().StringSliceVar(&members, "members", nil, "the members' `addresses`: processors such as 1.2.1, or logical nodes such as 1.2")
+	membersFlag(cmd, &members)
 	cmd.Flags().DurationVar(&stall, "stall-time", senderDefaults.Stall, "drop a member that consumes nothing for this long")
 	cmd.Flags().DurationVar(&maxLag, "max-lag", senderDefaults.MaxLag, "drop a member that falls this far behind another (default never)")
 	return cmd

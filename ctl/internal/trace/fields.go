@@ -23,6 +23,12 @@ func appendFields(shown []string, prefix string, record reflect.Value) []string 
 			shown = appendFields(shown, prefix, value)
 		case value.Kind() == reflect.Struct:
 			shown = appendFields(shown, name+".", value)
+		case value.Kind() == reflect.Slice && value.Type().Elem().Kind() == reflect.Struct:
+			var items []string
+			for _, item := range value.Seq2() {
+				items = append(items, "{"+fields(item.Addr().Interface())+"}")
+			}
+			shown = append(shown, name+"=["+strings.Join(items, " ")+"]")
 		case value.Kind() == reflect.Bool:
 			shown = append(shown, name)
 		default:

@@ -1,0 +1,80 @@
+package request
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"time"
+
+	"github.com/midplane-net/midplane"
+	"github.com/midplane-net/midplane/ctl/internal/pipe"
+)
+
+const (
+	maxComplaint = 4 << 10
+	// lastOutput bounds the wait for children that a command leaves holding its output.
+	lastOutput = time.Second
+)
+
+// Answer runs a command for each request, until ctx ends. A request whose
+// command is interrupted is left for the next receiver.
+func Answer(ctx context.Context, receiver *midplane.Receiver, command []string, notify pipe.Notifier) error {
+	for m, err := range receiver.Messages(ctx) {
+		switch _, gap := errors.AsType[*midplane.GapError](err); {
+		case gap:
+			notify("%v", err)
+			continue
+		case err != nil:
+			return err
+		case !m.Request:
+			notify("message %d from %v is no request, and is dropped", m.ID, m.From)
+			continue
+		}
+		reply, failure := run(ctx, command, m)
+		if failure != nil && ctx.Err() != nil {
+			receiver.PutBack()
+			return ctx.Err()
+		}
+		err := receiver.Reply(ctx, m, reply, failure)
+		if errors.Is(err, midplane.ErrTooLarge) {
+			err = receiver.Reply(ctx, m, nil, errors.New("the command's output is longer than the largest reply"))
+		}
+		if err != nil {
+			notify("no reply went to %v: %v", m.From, err)
+		}
+	}
+	return nil
+}
+
+func run(ctx context.Context, command []string, request midplane.Message) ([]byte, error) {
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	repeat := "0"
+	if request.Repeat {
+		repeat = "1"
+	}
+	cmd.Env = append(os.Environ(), "MIDPLANE_FROM="+request.From.String(), "MIDPLANE_REPEAT="+repeat)
+	reply, complaint := &head{limit: midplane.MaxMessage}, &head{limit: maxComplaint}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = bytes.NewReader(request.Data), reply, complaint, lastOutput
+	err := cmd.Run()
+	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
+		return reply.kept, nil
+	}
+	if text := bytes.TrimSpace(complaint.kept); len(text) > 0 {
+		err = fmt.Errorf("%w: %s", err, text)
+	}
+	return nil, err
+}
+
+// A head keeps the start of what is written to it.
+type head struct {
+	kept  []byte
+	limit int
+}
+
+func (h *head) Write(p []byte) (int, error) {
+	h.kept = append(h.kept, p[:min(len(p), h.limit-len(h.kept))]...)
+	return len(p), nil
+}

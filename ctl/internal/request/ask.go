@@ -1,0 +1,118 @@
+// Package request asks groups, and answers requests from a command.
+package request
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/midplane-net/midplane"
+	"github.com/midplane-net/midplane/ctl/internal/view"
+)
+
+// The kinds of outcome.
+const (
+	replied      = "reply"
+	failed       = "error"
+	notDelivered = "not-delivered"
+	unknown      = "unknown"
+)
+
+// An Outcome is what came of a request at one member.
+type Outcome struct {
+	Addr midplane.Addr `json:"addr"`
+	Kind string        `json:"outcome"`
+	// A reply is in Reply if it is UTF-8, and otherwise in Binary.
+	Reply  string `json:"reply,omitempty"`
+	Binary []byte `json:"reply_base64,omitempty"`
+	Error  string `json:"error,omitempty"`
+}
+
+// Replied reports whether the member answered with a reply.
+func (o Outcome) Replied() bool { return o.Kind == replied }
+
+func describe(o midplane.Outcome) Outcome {
+	switch remote, refused := errors.AsType[*midplane.RemoteError](o.Err); {
+	case o.Err == nil && utf8.Valid(o.Reply):
+		return Outcome{Addr: o.Addr, Kind: replied, Reply: string(o.Reply)}
+	case o.Err == nil:
+		return Outcome{Addr: o.Addr, Kind: replied, Binary: o.Reply}
+	case refused:
+		return Outcome{Addr: o.Addr, Kind: failed, Error: remote.Text}
+	case errors.Is(o.Err, midplane.ErrNoReply):
+		return Outcome{Addr: o.Addr, Kind: failed, Error: "it consumed the request, and did not answer"}
+	}
+	described := Outcome{Addr: o.Addr, Kind: unknown, Error: strings.TrimPrefix(o.Err.Error(), "midplane: ")}
+	if errors.Is(o.Err, midplane.ErrNotDelivered) {
+		described.Kind = notDelivered
+	}
+	return described
+}
+
+// Table shows a row for each outcome.
+func Table(outcomes []Outcome) string {
+	var t view.Table
+	t.Row("MEMBER", "OUTCOME", "DETAIL")
+	for _, o := range outcomes {
+		t.Row(o.Addr, o.Kind, strings.TrimSuffix(o.Reply+string(o.Binary)+o.Error, "\n"))
+	}
+	return t.String()
+}
+
+// A Group is the members that have joined in time, and the outcomes of the rest.
+type Group struct {
+	group  *midplane.Group // nil if none has
+	absent []Outcome
+}
+
+// Gather opens a group. It waits only so long for the members, since one that
+// is down must not keep the others from being asked.
+func Gather(ctx context.Context, node *midplane.Node, name string, members []midplane.Addr, wait time.Duration) (*Group, error) {
+	patient := midplane.WithStallTime(midplane.Forever) // the caller bounds the wait for a reply
+	group, err := node.NewGroup(name, nil, patient)
+	if err != nil {
+		return nil, err
+	}
+	waiting, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	if err := group.Add(waiting, members...); !errors.Is(err, context.DeadlineExceeded) {
+		return &Group{group: group}, err
+	}
+
+	// One side of a logical node cannot be removed, so those present get a new group.
+	g := &Group{}
+	var present []midplane.Addr
+	for _, m := range group.Stream().Members {
+		if m.Joined {
+			present = append(present, m.Addr)
+		} else {
+			g.absent = append(g.absent, Outcome{Addr: m.Addr, Kind: notDelivered, Error: m.Reason})
+		}
+	}
+	if err = group.Close(); err == nil && present != nil {
+		g.group, err = node.NewGroup(name, present, patient)
+	}
+	return g, err
+}
+
+// Ask returns one outcome for each member, by address.
+func (g *Group) Ask(ctx context.Context, request []byte) ([]Outcome, error) {
+	if g.group == nil {
+		return g.outcomes(nil), nil
+	}
+	answers, err := g.group.Ask(ctx, request)
+	return g.outcomes(answers), err
+}
+
+func (g *Group) outcomes(answers []midplane.Outcome) []Outcome {
+	outcomes := slices.Clone(g.absent)
+	for _, answer := range answers {
+		outcomes = append(outcomes, describe(answer))
+	}
+	slices.SortFunc(outcomes, func(a, b Outcome) int { return cmp.Compare(a.Addr, b.Addr) })
+	return outcomes
+}
