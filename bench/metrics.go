@@ -23,6 +23,12 @@ const (
 	Resent      = "resent_share"
 	Outage      = "outage_ms"
 	Repeated    = "repeated_msgs"
+
+	// Of an idle pair's daemons: shares of one core, and memory.
+	ActiveCPU       = "active_cpu_share"
+	StandbyCPU      = "standby_cpu_share"
+	ActiveResident  = "active_resident_mib"
+	StandbyResident = "standby_resident_mib"
 )
 
 // Percentiles are those reported of round trips and latencies.
@@ -41,6 +47,8 @@ func (s Scenario) Headline() string {
 	switch {
 	case s.Kind == workload.Throughput:
 		return MessageRate
+	case s.Kind == workload.Idle:
+		return ActiveCPU
 	case s.Kind.Redundant():
 		return Outage
 	default:
@@ -51,6 +59,9 @@ func (s Scenario) Headline() string {
 type metrics map[string]float64
 
 func (t *trial) metrics() (metrics, error) {
+	if t.Kind == workload.Idle {
+		return t.idleCosts(), nil
+	}
 	var sent int
 	for _, sender := range t.outcomes[:t.Senders] {
 		sent += sender.Messages
@@ -61,12 +72,12 @@ func (t *trial) metrics() (metrics, error) {
 	}
 	fewest := sent
 	for _, receiver := range t.outcomes[t.Senders:] {
-		if receiver.Messages != sent && !t.system.Unreliable {
+		if receiver.Messages != sent && !t.unreliable() {
 			return nil, fmt.Errorf("%d messages were sent, and %d received", sent, receiver.Messages)
 		}
 		fewest = min(fewest, receiver.Messages)
 	}
-	if t.system.Unreliable {
+	if t.unreliable() {
 		m[Lost] = float64(sent-fewest) / float64(sent)
 	}
 	if t.Kind != workload.Throughput {
@@ -75,6 +86,16 @@ func (t *trial) metrics() (metrics, error) {
 	t.measureRates(m)
 	t.measureCosts(m, float64(sent)*t.worth)
 	return m, nil
+}
+
+func (t *trial) idleCosts() metrics {
+	active, standby := t.outcomes[t.Senders], t.outcomes[t.Senders+1]
+	return metrics{
+		ActiveCPU:       float64(active.DaemonCPU) / float64(active.Elapsed),
+		StandbyCPU:      float64(standby.DaemonCPU) / float64(standby.Elapsed),
+		ActiveResident:  float64(active.DaemonResident) / (1 << 20),
+		StandbyResident: float64(standby.DaemonResident) / (1 << 20),
+	}
 }
 
 func (t *trial) measureRates(m metrics) {
@@ -136,7 +157,7 @@ func (t *trial) measureOutage(m metrics, sent int) error {
 	}
 	m[Outage] = float64(outage) / float64(time.Millisecond)
 
-	if t.system.Unreliable {
+	if t.unreliable() {
 		m[Lost] = float64(sent-len(before)-len(after)) / float64(sent)
 		return nil
 	}

@@ -20,8 +20,9 @@ import (
 var Suite = []string{
 	"fanout1-64", "fanout3-64", "fanout8-64", "fanout3-256", "fanout3-1k", "fanout3-16k",
 	"loss3-64", "loss3-64-5pct", "gigabit8-64", "incast8-64", "jumbo3-64",
+	"connection1-64", "datagram1-64", "pipe3-64", "idlegroups3-64", "busygroups3-64", "goroutines3-64",
 	"rtt", "rtt-paced", "latency",
-	"switchover", "failover-cut", "failover-kill",
+	"switchover", "failover-cut", "failover-kill", "idle",
 }
 
 const (
@@ -29,8 +30,9 @@ const (
 	jumboMTU    = 9000
 	gigabit     = 1_000_000_000
 
-	maxMembers     = 64
-	maxMessageSize = 16 << 20
+	maxMembers      = 64
+	maxMessageSize  = 16 << 20
+	maxDatagramSize = 1400
 )
 
 // A Fault is what happens to the active of a pair.
@@ -48,6 +50,7 @@ const (
 type Scenario struct {
 	Name               string
 	Kind               workload.Kind
+	Shape              workload.Shape
 	Senders, Receivers int
 	Size               int
 	Duration, Interval time.Duration
@@ -66,17 +69,20 @@ var fixedScenarios = []Scenario{
 	outage("switchover", workload.Switchover, Handover),
 	outage("failover-cut", workload.Failover, CableCut),
 	outage("failover-kill", workload.Failover, Kill),
+	{Name: "idle", Kind: workload.Idle, Receivers: 2, Duration: 2 * time.Second, Rounds: 3},
 }
 
 func outage(name string, kind workload.Kind, fault Fault) Scenario {
 	return Scenario{Name: name, Kind: kind, Fault: fault, Receivers: 2, Duration: 400 * time.Millisecond, Interval: 200 * time.Microsecond, Rounds: 15}
 }
 
-var throughputName = regexp.MustCompile(`^(fanout|loss|gigabit|incast|jumbo)(\d{1,3})-(\d{1,8})([km]?)(?:-(\d{1,2})pct)?$`)
+var throughputName = regexp.MustCompile(`^(fanout|loss|gigabit|incast|jumbo|connection|datagram|pipe|idlegroups|busygroups|goroutines)(\d{1,3})-(\d{1,8})([km]?)(?:-(\d{1,2})pct)?$`)
 
 // ScenarioNames says what [ParseScenario] accepts.
-const ScenarioNames = `rtt, rtt-paced, latency, switchover, failover-cut, failover-kill, or
-one of fanout, loss, gigabit, incast and jumbo with members and a size: fanout5-300, loss3-2k, loss3-64-5pct`
+const ScenarioNames = `rtt, rtt-paced, latency, switchover, failover-cut, failover-kill, idle, or
+a family with members and a size, as in fanout5-300, loss3-2k and loss3-64-5pct.
+The families are fanout, loss, gigabit, incast and jumbo; and for midplane alone connection, datagram,
+pipe (pub to sub), idlegroups and busygroups (1,024 open, one or all in use) and goroutines (four send)`
 
 // ParseScenario returns the scenario that a name describes.
 func ParseScenario(name string) (Scenario, error) {
@@ -107,9 +113,17 @@ func ParseScenario(name string) (Scenario, error) {
 		s.MTU = jumboMTU
 	case "incast":
 		s.Senders, s.Receivers, s.Downlink = members, 1, gigabit
-		if s.Size < workload.LabelSize {
-			return Scenario{}, fmt.Errorf("%s: a message needs %d bytes to name its sender", name, workload.LabelSize)
-		}
+	case "fanout":
+	default:
+		s.Shape = workload.Shape(family)
+	}
+	switch {
+	case s.Size < workload.LabelSize && (family == "incast" || s.Shape == workload.Goroutines):
+		return Scenario{}, fmt.Errorf("%s: a message needs %d bytes to name its sender", name, workload.LabelSize)
+	case s.Shape.Unicast() && members > 1:
+		return Scenario{}, fmt.Errorf("%s: a %s has one receiver", name, family)
+	case s.Shape == workload.Datagrams && s.Size > maxDatagramSize:
+		return Scenario{}, fmt.Errorf("%s: a datagram must fit in a frame, so use up to %d bytes", name, maxDatagramSize)
 	}
 	if percent != "" {
 		s.Loss = float64(digits(percent)) / 100
@@ -138,6 +152,9 @@ func (s Scenario) needsLab() bool {
 // suits reports whether a system has a row in the scenario.
 func (s Scenario) suits(sys *system.System) bool {
 	if sys.Unreliable && s.drops() || sys.Fragile && s.Loss > 0 || sys.Offload && s.linkRate() > 0 {
+		return false
+	}
+	if s.Shape != workload.Plain && !slices.Contains(sys.Shapes, s.Shape) {
 		return false
 	}
 	return slices.Contains(sys.Kinds, s.Kind) && sys.Carries(s.Size, s.MTU)

@@ -65,6 +65,8 @@ func (r *Runner) runTrial(ctx context.Context, s Scenario, sys *system.System) (
 	return t.metrics()
 }
 
+func (t *trial) unreliable() bool { return t.system.Unreliable || t.Shape == workload.Datagrams }
+
 func (t *trial) moveInto(chassis *lab.Chassis, programs *system.Programs) error {
 	t.cards = chassis.Cards
 	for i, card := range t.cards {
@@ -89,8 +91,8 @@ func (t *trial) moveInto(chassis *lab.Chassis, programs *system.Programs) error 
 
 func (r *Runner) orders(t *trial) []host.Order {
 	job := workload.Job{
-		System: t.system.Name, Kind: t.Kind, Size: t.Size, Duration: t.Duration, Interval: t.Interval,
-		Senders: t.Senders, Loss: t.Loss, LinkRate: t.linkRate(), Unreliable: t.system.Unreliable,
+		System: t.system.Name, Kind: t.Kind, Shape: t.Shape, Size: t.Size, Duration: t.Duration, Interval: t.Interval,
+		Senders: t.Senders, Loss: t.Loss, LinkRate: t.linkRate(), Unreliable: t.unreliable(),
 	}
 	for _, h := range t.hosts {
 		job.Stations = append(job.Stations, h.Station)

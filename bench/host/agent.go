@@ -38,10 +38,13 @@ type Order struct {
 	CPUs []int
 }
 
-// An Outcome is a worker's report, and the CPU time that it took after "go".
+// An Outcome is a worker's report, and what it used after "go".
 type Outcome struct {
 	workload.Report
-	CPU time.Duration
+	CPU time.Duration // with its children's
+	// These are of the children alone.
+	DaemonCPU      time.Duration
+	DaemonResident uint64 // bytes, at the end
 }
 
 // Station describes the agent's interface.
@@ -81,10 +84,16 @@ func (a *Agent) Await(word string, _ *None) error {
 	if w == nil {
 		return errNoWorker
 	}
-	if said, err := w.readUntil(word); said || err != nil {
-		return err
+	said, err := w.readUntil(word)
+	switch {
+	case err == nil && !said:
+		return fmt.Errorf("the worker ended before it was %s", word)
+	case err == nil && word == workload.Ready: // the search would delay the start
+		m := *w.meter.Load()
+		m.children, err = childrenOf(w.cmd.Process.Pid)
+		w.meter.Store(&m)
 	}
-	return fmt.Errorf("the worker ended before it was %s", word)
+	return err
 }
 
 // Tell says a word to the worker.
@@ -94,7 +103,7 @@ func (a *Agent) Tell(word string, _ *None) error {
 		return errNoWorker
 	}
 	if word == workload.Go {
-		w.cpuAtGo.Store(w.cpuTime())
+		w.meter.Store(w.meter.Load().started())
 	}
 	_, err := fmt.Fprintln(w.commands, word)
 	return err
@@ -115,7 +124,7 @@ func (a *Agent) Stop(_ None, outcome *Outcome) error {
 	if w == nil {
 		return errNoWorker
 	}
-	outcome.CPU = time.Duration(w.cpuTime() - w.cpuAtGo.Load())
+	w.meter.Load().read(outcome)
 	killErr := w.kill()
 	_, readErr := w.readUntil("")
 	_ = w.cmd.Wait() // says only that it was killed
@@ -128,7 +137,7 @@ type worker struct {
 	directory string
 	commands  io.Writer
 	output    *os.File
-	cpuAtGo   atomic.Int64
+	meter     atomic.Pointer[meter]
 
 	mu     sync.Mutex // Stop may overtake Await
 	lines  *bufio.Scanner
@@ -153,7 +162,9 @@ func (a *Agent) start(order Order) (*worker, error) {
 	if err := errors.Join(a.launch(cmd, order.CPUs...), workerEnd.Close()); err != nil {
 		return nil, errors.Join(err, output.Close())
 	}
-	return &worker{cmd: cmd, directory: order.Job.Directory, commands: commands, output: output, lines: bufio.NewScanner(output)}, nil
+	w := &worker{cmd: cmd, directory: order.Job.Directory, commands: commands, output: output, lines: bufio.NewScanner(output)}
+	w.meter.Store(&meter{worker: processes{cmd.Process.Pid}})
+	return w, nil
 }
 
 // quietPipe returns a pipe that holds a whole trial's output and is unknown to
@@ -189,11 +200,3 @@ func (w *worker) readUntil(word string) (said bool, err error) {
 }
 
 func (w *worker) kill() error { return unix.Kill(-w.cmd.Process.Pid, unix.SIGKILL) }
-
-// cpuTime reads, in nanoseconds, the clock that clock_getcpuclockid(3) would name.
-func (w *worker) cpuTime() int64 {
-	const schedulerClock = 2
-	var used unix.Timespec
-	_ = unix.ClockGettime(int32(^w.cmd.Process.Pid<<3|schedulerClock), &used) // it has one until it is reaped
-	return used.Nano()
-}

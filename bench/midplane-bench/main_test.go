@@ -78,6 +78,12 @@ func TestInTheLab(t *testing.T) {
 	}
 }
 
+func TestThroughTheDaemon(t *testing.T) {
+	labtest.Require(t)
+	wait := start(t, (*exec.Cmd).Start, "--scenario=connection1-64,pipe2-64,goroutines1-64,idle", "--systems=midplane-daemon,tcp")
+	wantRows(t, wait(), "connection1-64/midplane-daemon pipe2-64/midplane-daemon goroutines1-64/midplane-daemon idle/midplane-daemon")
+}
+
 func TestOneProcessOnEachHost(t *testing.T) {
 	cards := labtest.New(t, lab.Config{Cards: 3, IPv4: true}).Cards
 	on := func(card *lab.Card) func(*exec.Cmd) error {

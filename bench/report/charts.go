@@ -169,7 +169,7 @@ func save(p *plot.Plot, columns []string, path string) error {
 }
 
 // palette stays distinct for most kinds of colour blindness.
-var palette = []uint32{0xcc3311, 0x222222, 0x0077bb, 0x88ccee, 0xbbbbbb, 0x117733, 0x44aa99, 0xddcc77, 0x882255, 0xee7733}
+var palette = []uint32{0xcc3311, 0xee7733, 0x222222, 0x0077bb, 0x88ccee, 0xbbbbbb, 0x117733, 0x44aa99, 0xddcc77, 0x882255, 0x999933}
 
 // colorOf gives a system the same colour in every chart.
 func colorOf(name string) color.Color {

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/midplane-net/midplane/bench"
@@ -26,6 +27,7 @@ type target struct {
 var (
 	smallFanouts = []string{"fanout1-64", "fanout3-64", "fanout8-64"}
 	fanouts      = append([]string{"fanout3-1k"}, smallFanouts...)
+	shapes       = []string{"connection1-64", "datagram1-64", "idlegroups3-64", "busygroups3-64", "goroutines3-64"}
 )
 
 var targets = []target{
@@ -41,7 +43,7 @@ var targets = []target{
 	atLeast(0.85, bench.MessageRate, "jumbo3-64").times("floor"),
 	atMost(0.5, bench.CPU, fanouts...).times("aeron"),
 	atMost(0.001, bench.Allocations, fanouts...), // none per message, and a few per run
-	{scenarios: fanouts, system: daemon, metric: bench.MessageRate, bound: 0.7, others: []string{embedded}},
+	atLeast(0.7, bench.MessageRate, slices.Concat(fanouts, shapes)...).of(daemon).times(embedded),
 
 	atMost(0.7, "rtt_p50_us", "rtt").times("aeron"),
 	atMost(1.3, "rtt_p50_us", "rtt").times("floor"),
@@ -50,6 +52,11 @@ var targets = []target{
 
 	atMost(0.5, bench.Outage, "failover-cut", "failover-kill").times("keepalived"),
 	atMost(1, bench.Outage, "switchover"),
+
+	atMost(0.01, bench.ActiveCPU, "idle").of(daemon),
+	atMost(0.02, bench.StandbyCPU, "idle").of(daemon),
+	atMost(64, bench.ActiveResident, "idle").of(daemon),
+	atMost(64, bench.StandbyResident, "idle").of(daemon),
 }
 
 func atLeast(bound float64, metric string, scenarios ...string) target {
@@ -58,6 +65,11 @@ func atLeast(bound float64, metric string, scenarios ...string) target {
 
 func atMost(bound float64, metric string, scenarios ...string) target {
 	return target{scenarios: scenarios, system: embedded, metric: metric, ceiling: true, bound: bound}
+}
+
+func (t target) of(system string) target {
+	t.system = system
+	return t
 }
 
 func (t target) times(others ...string) target {

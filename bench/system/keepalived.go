@@ -7,9 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/midplane-net/midplane/bench/workload"
@@ -18,7 +16,7 @@ import (
 // keepalived moves an address between the mates, and the client sends UDP to it.
 var keepalived = &System{
 	Name:       "keepalived",
-	Kinds:      []workload.Kind{workload.Failover},
+	Kinds:      []workload.Kind{workload.Failover, workload.Idle},
 	Unreliable: true,
 	open:       openKeepalived,
 	requires:   "keepalived",
@@ -64,9 +62,7 @@ func startKeepalived(job workload.Job, virtual netip.Addr) error {
 	}
 	cmd := exec.Command("keepalived", "--dont-fork", "--dont-respawn", "--vrrp", "--no-syslog",
 		"--use-file", file("conf"), "--pid", file("pid"), "--vrrp_pid", file("vrrp-pid"))
-	runtime.LockOSThread() // the death signal follows this thread
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := cmd.Start(); err != nil {
+	if err := startChild(cmd); err != nil {
 		return err
 	}
 

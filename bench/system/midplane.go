@@ -12,15 +12,16 @@ import (
 // embedded is midplane in the worker's own process, with default settings, a
 // key, and a plain Send loop.
 var embedded = &System{
-	Name:  "midplane",
-	Kinds: append([]workload.Kind{workload.Failover, workload.Switchover}, messageKinds...),
+	Name:   "midplane",
+	Kinds:  append([]workload.Kind{workload.Failover, workload.Switchover}, messageKinds...),
+	Shapes: []workload.Shape{workload.Connection, workload.Datagrams, workload.IdleGroups, workload.BusyGroups, workload.Goroutines},
 	// Many receivers, or one that spins, need their core more than the sender does.
 	BothCores: func(job workload.Job) bool { return job.Kind == workload.Throughput && len(job.To()) < 6 },
 	open: func(job workload.Job) (workload.Endpoint, error) {
 		node, err := midplane.Open(midplane.Config{
 			Interfaces: []string{job.Station().Interface},
 			Addr:       midplaneAddr(job, job.Self),
-			Keys:       []midplane.Key{sha256.Sum256([]byte("the benchmark has no secrets"))},
+			Keys:       []midplane.Key{midplaneKey},
 		})
 		if err != nil {
 			return nil, err
@@ -28,6 +29,8 @@ var embedded = &System{
 		return openMidplane(job, node)
 	},
 }
+
+var midplaneKey midplane.Key = sha256.Sum256([]byte("the benchmark has no secrets"))
 
 // midplaneAddr gives each worker a logical node of its own, except a standby.
 func midplaneAddr(job workload.Job, worker int) midplane.Addr {
@@ -37,6 +40,19 @@ func midplaneAddr(job workload.Job, worker int) midplane.Addr {
 	return midplane.MustParseAddr(fmt.Sprintf("1.%d.1", worker+1))
 }
 
+// midplaneMembers returns the addresses of [workload.Job.To].
+func midplaneMembers(job workload.Job) []midplane.Addr {
+	first := 0
+	if job.Sends() {
+		first = job.Senders
+	}
+	members := make([]midplane.Addr, len(job.To()))
+	for i := range members {
+		members[i] = midplaneAddr(job, first+i)
+	}
+	return members
+}
+
 type midplaneEndpoint struct {
 	ctx      context.Context // never ends: the harness bounds a trial
 	node     *midplane.Node
@@ -44,18 +60,25 @@ type midplaneEndpoint struct {
 	receiver *midplane.Receiver
 }
 
-func openMidplane(job workload.Job, node *midplane.Node) (workload.Endpoint, error) {
-	e := &midplaneEndpoint{ctx: context.Background(), node: node}
-	if job.Kind.Redundant() {
-		return e, e.openService(job)
-	}
-	return e, e.openGroups(job)
+func newMidplaneEndpoint(node *midplane.Node) *midplaneEndpoint {
+	return &midplaneEndpoint{ctx: context.Background(), node: node}
 }
 
-func (e *midplaneEndpoint) openGroups(job workload.Job) (err error) {
-	outgoing, incoming, firstMember := "messages", "echoes", job.Senders
+func openMidplane(job workload.Job, node *midplane.Node) (workload.Endpoint, error) {
+	switch e := newMidplaneEndpoint(node); {
+	case job.Shape == workload.IdleGroups || job.Shape == workload.BusyGroups:
+		return openManyGroups(job, node)
+	case job.Kind.Redundant() || job.Shape.Unicast():
+		return e, e.openService(job)
+	default:
+		return e, e.openGroups(job, "messages")
+	}
+}
+
+func (e *midplaneEndpoint) openGroups(job workload.Job, name string) (err error) {
+	outgoing, incoming := name, "echoes"
 	if !job.Sends() {
-		outgoing, incoming, firstMember = incoming, outgoing, 0
+		outgoing, incoming = incoming, outgoing
 	}
 	if job.From() != nil {
 		if e.receiver, err = e.node.Subscribe(incoming); err != nil {
@@ -70,17 +93,17 @@ func (e *midplaneEndpoint) openGroups(job workload.Job) (err error) {
 		return err
 	}
 	e.sender = group.Sender
-	members := make([]midplane.Addr, len(job.To()))
-	for i := range members {
-		members[i] = midplaneAddr(job, firstMember+i)
-	}
-	return group.Add(e.ctx, members...) // waits for them, so that the first Send need not
+	return group.Add(e.ctx, midplaneMembers(job)...) // waits for them, so that the first Send need not
 }
 
 func (e *midplaneEndpoint) openService(job workload.Job) (err error) {
 	const service = "messages"
+	open := e.node.Connect
+	if job.Shape == workload.Datagrams {
+		open = e.node.Datagrams
+	}
 	if job.Sends() {
-		e.sender, err = e.node.Connect(midplaneAddr(job, job.Senders).Node(), service)
+		e.sender, err = open(midplaneAddr(job, job.Senders).Node(), service)
 	} else {
 		e.receiver, err = e.node.Listen(service)
 	}

@@ -6,16 +6,18 @@
 package system
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
 
 	"github.com/midplane-net/midplane/bench/workload"
+	"github.com/midplane-net/midplane/ctl"
 )
 
 // All lists the systems in the order of the report.
-var All = []*System{embedded, floor, tcp, tcpTSO, udp, aeron, aeron64k, norm, keepalived}
+var All = []*System{embedded, daemon, floor, tcp, tcpTSO, udp, aeron, aeron64k, norm, keepalived}
 
 var (
 	throughputOnly = []workload.Kind{workload.Throughput}
@@ -25,8 +27,9 @@ var (
 
 // A System is one way to carry messages.
 type System struct {
-	Name  string
-	Kinds []workload.Kind // the workloads that it runs
+	Name   string
+	Kinds  []workload.Kind  // the workloads that it runs
+	Shapes []workload.Shape // those that it runs beside the plain one
 	// BothCores reports whether a job's sender does better with the receivers'
 	// core as well as its own. Nil means never. Measure it with --sender-cores.
 	BothCores func(workload.Job) bool
@@ -65,9 +68,12 @@ func (s *System) Carries(size, mtu int) bool { return s.maxSize == nil || size <
 // jobVariable holds the job of a process that is a worker.
 const jobVariable = "MIDPLANE_BENCH_JOB"
 
-// ServeIfWorker never returns in a process that was started as a worker. A
-// program that runs trials calls it first, since it is its own worker.
+// ServeIfWorker never returns in a process that was started as a worker, or by
+// one. A program that runs trials calls it first, since it is its own worker.
 func ServeIfWorker() {
+	if os.Getenv(ctlVariable) != "" {
+		os.Exit(ctl.Run(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+	}
 	encoded, ok := os.LookupEnv(jobVariable)
 	if !ok {
 		return

@@ -23,13 +23,39 @@ const (
 	IdleRoundTrip Kind = "idle-round-trip" // one message at a time, with both ends asleep between
 	Failover      Kind = "failover"        // a steady stream to a pair whose active fails
 	Switchover    Kind = "switchover"      // a steady stream to a pair that changes roles
+	Idle          Kind = "idle"            // a pair with no traffic
 )
 
 // Echoes reports whether receivers send each message back.
 func (k Kind) Echoes() bool { return k == RoundTrip || k == IdleRoundTrip }
 
 // Redundant reports whether the receivers are an active and its standby.
-func (k Kind) Redundant() bool { return k == Failover || k == Switchover }
+func (k Kind) Redundant() bool { return k == Failover || k == Switchover || k == Idle }
+
+// A Shape is one of the ways in which midplane can carry a throughput workload.
+type Shape string
+
+// The shapes.
+const (
+	Plain      Shape = "" // one group, one goroutine
+	Connection Shape = "connection"
+	Datagrams  Shape = "datagram"
+	Pipes      Shape = "pipe"       // midplanectl pub and sub
+	IdleGroups Shape = "idlegroups" // one group in use, of 1,024
+	BusyGroups Shape = "busygroups" // 1,024 groups in turn
+	Goroutines Shape = "goroutines" // four, on one group
+)
+
+// Unicast reports whether there can be only one receiver.
+func (s Shape) Unicast() bool { return s == Connection || s == Datagrams }
+
+// sources returns how many goroutines of each sender send.
+func (s Shape) sources() int {
+	if s == Goroutines {
+		return 4
+	}
+	return 1
+}
 
 // A Station is the interface that one worker uses.
 type Station struct {
@@ -43,6 +69,7 @@ type Station struct {
 type Job struct {
 	System   string
 	Kind     Kind
+	Shape    Shape
 	Size     int           // of each message, in bytes
 	Duration time.Duration // of the sending
 	Interval time.Duration // between messages, for the kinds that are paced

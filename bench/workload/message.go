@@ -24,8 +24,10 @@ type source struct {
 	sent   int
 }
 
-func newSource(job Job) *source {
-	return &source{buffer: make([]byte, max(job.Size, StampSize)), size: job.Size, label: uint64(job.Self) << senderShift}
+// newSource returns that of one of a worker's goroutines, which counts as a sender.
+func newSource(job Job, goroutine int) *source {
+	sender := job.Self*job.Shape.sources() + goroutine
+	return &source{buffer: make([]byte, max(job.Size, StampSize)), size: job.Size, label: uint64(sender) << senderShift}
 }
 
 func (s *source) next(due time.Duration) []byte {
@@ -56,7 +58,7 @@ type checker struct {
 }
 
 func newChecker(job Job) *checker {
-	c := &checker{unreliable: job.Unreliable, expected: make([]uint64, job.Senders)}
+	c := &checker{unreliable: job.Unreliable, expected: make([]uint64, job.Senders*job.Shape.sources())}
 	for sender := range c.expected {
 		c.expected[sender] = uint64(sender) << senderShift
 	}

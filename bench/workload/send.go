@@ -3,19 +3,40 @@ package workload
 import (
 	"errors"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 func (w *worker) flood() error {
+	var others errgroup.Group
+	sent := make([]int, w.Shape.sources())
+	for i := 1; i < len(sent); i++ {
+		others.Go(func() error {
+			source := newSource(w.Job, i)
+			defer func() { sent[i] = source.sent }()
+			return w.floodFrom(source)
+		})
+	}
+	if err := errors.Join(w.floodFrom(w.source), others.Wait()); err != nil {
+		return err
+	}
+	for _, count := range sent {
+		w.source.sent += count
+	}
+	return w.endStream()
+}
+
+func (w *worker) floodFrom(source *source) error {
 	// Reading the clock costs as much as sending a small message.
 	burst := 1 + (16<<10)/max(w.Size, 64)
 	for Now()-w.start < w.Duration {
 		for range burst {
-			if err := w.endpoint.Send(w.source.next(0)); err != nil {
+			if err := w.endpoint.Send(source.next(0)); err != nil {
 				return err
 			}
 		}
 	}
-	return w.endStream()
+	return nil
 }
 
 // sendOnSchedule stamps each message with the time at which it was due, so

@@ -30,7 +30,7 @@ func Serve(job Job, endpoint Endpoint, commands io.Reader, output io.Writer) err
 		endpoint: endpoint,
 		commands: bufio.NewScanner(commands),
 		output:   bufio.NewWriter(output),
-		source:   newSource(job),
+		source:   newSource(job, 0),
 		checker:  newChecker(job),
 		samples:  make([]time.Duration, 0, job.Duration/time.Microsecond),
 	}
@@ -84,6 +84,11 @@ func (w *worker) measure() error {
 // part picks the loop that this worker runs.
 func (w *worker) part() func() error {
 	switch {
+	case w.Kind == Idle:
+		return func() error {
+			Sleep(w.Duration)
+			return nil
+		}
 	case !w.Sends() && w.Kind.Redundant():
 		return w.serveAsMate
 	case !w.Sends():

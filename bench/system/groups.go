@@ -1,0 +1,60 @@
+package system
+
+import (
+	"fmt"
+
+	"github.com/midplane-net/midplane"
+	"github.com/midplane-net/midplane/bench/workload"
+)
+
+const (
+	manyGroups = 1024
+	// turn is how many messages go to one group before the next has its own.
+	turn = 16
+)
+
+// A rotation uses many groups in turn. Receivers follow the same order, so the
+// messages can be checked as one stream.
+type rotation struct {
+	groups []*midplaneEndpoint
+	count  int
+}
+
+// openManyGroups returns an endpoint that uses them all, or only the first.
+func openManyGroups(job workload.Job, node *midplane.Node) (workload.Endpoint, error) {
+	r := &rotation{}
+	for i := range manyGroups {
+		e := newMidplaneEndpoint(node)
+		if err := e.openGroups(job, fmt.Sprint("messages-", i)); err != nil {
+			return nil, fmt.Errorf("group %d: %w", i+1, err)
+		}
+		r.groups = append(r.groups, e)
+	}
+	if job.Shape == workload.IdleGroups {
+		return r.groups[0], nil
+	}
+	return r, nil
+}
+
+func (r *rotation) current() *midplaneEndpoint { return r.groups[r.count/turn%manyGroups] }
+
+func (r *rotation) Send(message []byte) error {
+	e := r.current()
+	r.count++
+	return e.Send(message)
+}
+
+func (r *rotation) Push() error { return nil }
+
+func (r *rotation) Receive(handle func([]byte) bool) (err error) {
+	more := true
+	oneTurn := func(message []byte) bool {
+		r.count++
+		more = handle(message)
+		return more && r.count%turn != 0
+	}
+	for more && err == nil {
+		err = r.current().Receive(oneTurn)
+	}
+	return err
+}
