@@ -98,7 +98,8 @@ func (in *inbound) join(j *wire.Join) {
 	in.epoch, in.active, in.conditions, in.start = j.Epoch, true, j.Ack, j.Start
 	in.stall = time.Duration(j.StallMillis) * time.Millisecond
 	in.base, in.received, in.known = j.Frame, j.Frame, j.Frame
-	in.first, in.stable, in.authority, in.snapshots = j.Frame, j.Stable, j.Authority, j.Snapshots
+	in.first, in.stable, in.authority = j.Frame, j.Stable, j.Authority
+	in.snapshots, in.follows = j.Snapshots, j.Follows
 	in.keep = &keep{path: in.path, lane: in.key.lane}
 	in.abandoned, in.confirmed = wire.Span{}, !replays(j)
 	in.reset(j.FrameFirst)

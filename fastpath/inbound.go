@@ -37,6 +37,7 @@ type inbound struct {
 	first      wire.Seq
 	authority  wire.Authority // of the latest frame
 	snapshots  uint64
+	follows    uint64 // the stream whose ids it goes on with
 
 	// Every member of a group has the frames before stable. Later ones are kept.
 	stable wire.Seq

@@ -209,7 +209,9 @@ func (m *member) pollIfOverdue() {
 	if m.wantsStable {
 		m.poll()
 	}
-	if m.received == s.sent && m.consumed >= s.framer.nextID && (s.sent.Before(m.limit) || s.framer.drained()) {
+	// A closed window is probed even with nothing to send: kept frames may be what
+	// closes it, and a message may be written at any moment.
+	if m.received == s.sent && m.consumed >= s.framer.nextID && s.sent.Before(m.limit) {
 		m.quietSince, m.polls = 0, 0
 		return
 	}

@@ -2,6 +2,7 @@ package fastpath
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/midplane-net/midplane/inspect"
@@ -16,22 +17,39 @@ import (
 
 // A history is how the last stream from a logical node ended for a subscriber.
 type history struct {
-	wire.History
-	next uint64 // the message that the subscriber was due
+	// answer is what a successor is told. A stream that brought nothing new
+	// passes its predecessor's on, which the members that it never reached share.
+	answer wire.History
+	stream uint64
+	next   uint64 // the message that the subscriber was due
 }
 
 // recordHistory notes the end of a group's session.
 func (in *inbound) recordHistory() {
-	if !in.authority.Active || in.early() {
+	if !in.authority.Active {
 		return
 	}
 	ending := wire.History{Stream: in.key.id(), From: in.peer.Addr, Term: in.authority.Term, End: in.whole()}
+	if in.early() || in.deposedHere() { // it may be ahead of all the survivors
+		ending = wire.History{}
+	}
 	for _, t := range in.taps {
 		if t.receiver.histories == nil {
 			t.receiver.histories = map[wire.Addr]history{}
 		}
-		t.receiver.histories[in.peer.Addr.Node()] = history{ending, t.next}
+		h := history{ending, in.key.id(), t.next}
+		if before := t.receiver.histories[in.peer.Addr.Node()].answer; before.Stream == in.follows && before.End == ending.End {
+			h.answer = before
+		}
+		t.receiver.histories[in.peer.Addr.Node()] = h
 	}
+}
+
+// deposedHere reports whether the stream is this processor's own, and was cut
+// short by the loss of its role.
+func (in *inbound) deposedHere() bool {
+	s := in.path.byLane[in.key.lane]
+	return in.peer == in.path.Self && (in.rescue != nil || s != nil && errors.Is(s.err, control.ErrNotActive) && !s.is(control.StateRetired))
 }
 
 func compareHistories(a, b wire.History) int {
@@ -42,8 +60,8 @@ func compareHistories(a, b wire.History) int {
 func (p *Path) recall(from *control.Peer, j *wire.Join) {
 	var latest wire.History
 	for _, r := range p.receivers[receiverKey{j.Name, true}] {
-		if h := r.histories[from.Addr.Node()]; compareHistories(h.History, latest) > 0 {
-			latest = h.History
+		if h := r.histories[from.Addr.Node()].answer; compareHistories(h, latest) > 0 {
+			latest = h
 		}
 	}
 	latest.Session = j.Session
@@ -59,7 +77,12 @@ func (p *Path) unfinished(from *control.Peer, j *wire.Join) bool {
 
 // follow starts a new tap where its subscriber left the stream that j follows.
 func (t *tap) follow(j *wire.Join) {
-	if h := t.receiver.histories[t.stream.peer.Addr.Node()]; t.next == 1 && j.Follows != 0 && h.Stream == j.Follows && h.next <= j.Resumed {
+	node, id := t.stream.peer.Addr.Node(), t.stream.key.id()
+	h := t.receiver.histories[node]
+	if h.stream == id || h.answer.Stream == id {
+		delete(t.receiver.histories, node) // it has not ended after all
+	}
+	if t.next == 1 && j.Follows != 0 && (h.stream == j.Follows || h.answer.Stream == j.Follows) && h.next <= j.Resumed {
 		t.next, t.consumed = h.next, h.next
 	}
 }
@@ -68,6 +91,21 @@ func (t *tap) follow(j *wire.Join) {
 type resumption struct {
 	recalling bool
 	latest    wire.History
+	// Members that differ on the end are asked once more. The one ahead may have
+	// died since it answered, before the others could fetch what it had.
+	disputed, rechecked bool
+}
+
+// mayRecall reports whether this processor's own earlier streams of the name
+// have finished closing, so that the members know where those end.
+func (s *Sender) mayRecall() bool {
+	closing := s.resumption.recalling && slices.ContainsFunc(s.path.senders, func(other *Sender) bool {
+		return other.lane < s.lane && other.group != 0 && other.err != nil && other.spec.Name == s.spec.Name
+	})
+	if closing {
+		s.dueBy(s.path.Now + retryBase)
+	}
+	return !closing
 }
 
 func (m *member) recalled(h *wire.History) {
@@ -75,8 +113,10 @@ func (m *member) recalled(h *wire.History) {
 	if !s.resumption.recalling || m.state != offered || h.Epoch != m.offer.Epoch {
 		return
 	}
-	if compareHistories(*h, s.resumption.latest) > 0 && h.End != 0 {
-		s.resumption.latest = *h
+	r := &s.resumption
+	r.disputed = r.disputed || h.Stream == r.latest.Stream && h.End != r.latest.End
+	if compareHistories(*h, r.latest) > 0 && h.End != 0 {
+		r.latest = *h
 	}
 	m.state, m.hasRecalled = absent, true
 	s.wake()
@@ -88,9 +128,13 @@ func (s *Sender) resumeIfRecalled() {
 	if !r.recalling || slices.ContainsFunc(s.members, func(m *member) bool { return m.awaited() && !m.hasRecalled }) {
 		return
 	}
-	r.recalling = false
-	s.framer.nextID = max(r.latest.End, 1)
-	s.settled = s.framer.nextID
+	if r.disputed && !r.rechecked {
+		*r = resumption{recalling: true, rechecked: true}
+	} else {
+		r.recalling = false
+		s.framer.nextID = max(r.latest.End, 1)
+		s.settled = s.framer.nextID
+	}
 	for _, m := range s.members {
 		m.state, m.hasRecalled = absent, false
 		m.retryNow()

@@ -23,9 +23,11 @@ const (
 	// about a third of a second. They are counted, since the asker may be the
 	// one that stalls.
 	salvageTries = 18
-	// Frames stay on offer for keepAfter link tolerances, which outlasts the
-	// salvage of a member that lost the sender later.
+	// Frames stay on offer for keepAfter link tolerances, for a member that loses
+	// the sender later, and for keepMargin more, for one that has to give others
+	// up first.
 	keepAfter  = 2
+	keepMargin = 3 * salvageTries * silenceRetryLimit
 	fetchBatch = 64
 )
 
@@ -36,6 +38,8 @@ type salvage struct {
 	streams []*inbound // frozen, and not yet ended
 	keeps   []*keep    // by lane
 	dropAt  time.Duration
+	// Until patientUntil, others may not yet have noticed that the sender is silent.
+	patientUntil time.Duration
 
 	pass      uint32
 	survivors []*survivor
@@ -68,6 +72,7 @@ type rescue struct {
 	source          *survivor
 	target, fetched wire.Seq
 	asking          asking
+	horizon         wire.Seq // no member can have got beyond it
 }
 
 // freeze stops a group's stream at what has come in order, and starts to ask
@@ -80,16 +85,16 @@ func (in *inbound) freeze(reason wire.Reason) {
 		in.leave(reason)
 		return
 	}
-	for i := int(in.received - in.base); i < in.window.Len(); i++ {
-		in.vacate(in.window.At(i))
-	}
 	s := in.path.salvageOf(in.key.sender)
 	if s == nil {
 		s = &salvage{path: in.path, sender: in.peer}
 		s.timer.fire = func() { s.due = true }
 		in.path.salvages = append(in.path.salvages, s)
 	}
-	in.rescue = &rescue{salvage: s, reason: reason, target: in.received, fetched: in.received}
+	if reason == wire.ReasonSilent {
+		s.patientUntil = in.path.Now + keepAfter*in.path.LinkTolerance
+	}
+	in.rescue = &rescue{salvage: s, reason: reason, horizon: in.received + maxWindow, target: in.received, fetched: in.received}
 	s.streams = append(s.streams, in)
 	at, _ := slices.BinarySearchFunc(s.keeps, in.keep, func(a, b *keep) int { return cmp.Compare(a.lane, b.lane) })
 	s.keeps = slices.Insert(s.keeps, at, in.keep)
@@ -165,7 +170,16 @@ func (s *salvage) beginPass(peers []*control.Peer) {
 		}
 	}
 	for _, in := range s.streams {
+		in.dropStrays()
 		in.rescue.source, in.rescue.target = nil, in.received
+	}
+}
+
+// dropStrays frees the frames beyond the first one missing. They are offered to
+// nobody, so they must not carry this member past the others.
+func (in *inbound) dropStrays() {
+	for i := int(in.received - in.base); i < in.window.Len(); i++ {
+		in.vacate(in.window.At(i))
 	}
 }
 
@@ -255,7 +269,7 @@ func (s *salvage) conclude() {
 func (r *rescue) release(in *inbound) {
 	s := r.salvage
 	s.streams, s.due = remove(s.streams, in), true
-	s.dropAt = s.path.Now + keepAfter*s.path.LinkTolerance
+	s.dropAt = s.path.Now + keepAfter*s.path.LinkTolerance + keepMargin
 }
 
 func (p *Path) holdingsRecord(from *control.Peer, h *wire.Holdings) {
@@ -298,12 +312,14 @@ func (s *salvage) answered(from *control.Peer, h *wire.Holdings) {
 	for _, held := range h.List {
 		v.after = held.Lane
 		in, end := s.path.byKey[streamKey{h.Sender, held.Lane}], held.First+wire.Seq(held.Count)
-		if in != nil && in.rescue != nil && in.received.Within(held.First, end) && in.rescue.target.Before(end) {
+		if in != nil && in.rescue != nil && in.received.Within(held.First, end) && end != in.rescue.target && end.Within(in.rescue.target, in.rescue.horizon) {
 			in.rescue.source, in.rescue.target, in.rescue.fetched = v, end, in.received
 		}
 	}
 	if s.due = true; h.Live && !h.More {
-		v.after = 0
+		if v.after = 0; s.path.Now < s.patientUntil {
+			v.asking.tries = min(v.asking.tries, salvageTries/3)
+		}
 	} else {
 		v.answered, v.asking = !h.More, asking{}
 	}

@@ -218,7 +218,7 @@ func (s *Sender) advance(quantum int) {
 
 // serve runs a reliable stream.
 func (s *Sender) serve(quantum int) outcome {
-	inOrder := s.mayFollowTails()
+	inOrder := s.mayFollowTails() && s.mayRecall()
 	if s.group == 0 {
 		s.steer()
 	}

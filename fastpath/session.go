@@ -103,7 +103,7 @@ func replays(j *wire.Join) bool { return j.Sent > j.Start }
 // accepted takes the ACK that answers an offer, unless it comes too late.
 func (m *member) accepted(a *wire.Ack) bool {
 	s := m.sender
-	if a.Received.Before(s.replay.base) {
+	if a.Received.Before(s.replay.received) { // the other members no longer keep what it lacks
 		m.offerPinned()
 		return false
 	}

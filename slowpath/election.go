@@ -13,6 +13,10 @@ import (
 // lonelyTicks without a frame from anyone suspend an active that had company.
 const lonelyTicks = 12
 
+// lastTerm is beyond any that a chassis can reach. A higher one is a lie, which
+// mates would try for ever to outbid.
+const lastTerm wire.Term = 1 << 39
+
 // The claims of processors that are not active, from the weakest. One that has
 // held a term claims by that term, so the one last active comes first.
 const (
@@ -149,7 +153,7 @@ func (e *election) standBy(why string) {
 // learn takes word of a term of this logical node.
 func (e *election) learn(term wire.Term, holderLive bool) {
 	status := e.Self.Status
-	if term <= status.Term {
+	if term <= status.Term || term > lastTerm {
 		return
 	}
 	wasActive, own := status.Role == wire.Active, status.Term

@@ -31,7 +31,7 @@ type parking struct {
 // observe takes a processor's word on itself. With steer unset, it does not
 // change where traffic goes.
 func (rs *routes) observe(peer *control.Peer, status wire.Status, steer bool) {
-	if int32(status.Version-peer.Status.Version) < 0 {
+	if int32(status.Version-peer.Status.Version) < 0 || status.Term > lastTerm {
 		return
 	}
 	changed := status.Role != peer.Status.Role || status.Role.HoldsTerm() && status.Term != peer.Status.Term

@@ -14,6 +14,7 @@ const (
 	AcksSent
 	NaksSent
 	PollsSent
+	SecondCopies
 	DroppedTruncated
 	DroppedVersion
 	DroppedMalformed
@@ -40,6 +41,7 @@ var counterNames = [counters]string{
 	AcksSent:          "acks_sent",
 	NaksSent:          "naks_sent",
 	PollsSent:         "polls_sent",
+	SecondCopies:      "second_copies",
 	DroppedTruncated:  "dropped_truncated",
 	DroppedVersion:    "dropped_version",
 	DroppedMalformed:  "dropped_malformed",

@@ -14,6 +14,9 @@ import (
 // foreignKeyQuiet spaces the events about a wrong key, which anyone can cause.
 const foreignKeyQuiet = time.Minute
 
+// maxCopiesDue is how many frames one plane may run ahead of the other.
+const maxCopiesDue = 8192
+
 // An inlet is the way in: it authenticates frames and passes them to the paths.
 // What it cannot use, it counts by cause and drops.
 type inlet struct {
@@ -26,6 +29,7 @@ type inlet struct {
 	reader   wire.RecordReader
 
 	complainAt time.Duration
+	copiesDue  int // from the other plane
 }
 
 func (in *inlet) receive() (report Report) {
@@ -47,13 +51,33 @@ func (in *inlet) receive() (report Report) {
 			if int(packet.Length) > in.env.Self.MTU/2 {
 				report.Bulk++
 			}
-			in.frame(i, packet)
+			if len(in.port.planes) == 1 {
+				in.frame(i, packet)
+			} else {
+				in.frameOrCopy(i, packet)
+			}
 			pool.Release(packet.Frame)
 		}
 		report.Received += n
 	}
 	in.env.Counters[control.FramesReceived] += uint64(report.Received)
 	return report
+}
+
+// frameOrCopy takes a frame from one of two planes. Each new frame excuses one
+// repeat, which is its copy on the other plane and no sign of trouble.
+func (in *inlet) frameOrCopy(plane int, packet ring.Packet) {
+	c := &in.env.Counters
+	duplicates, replays := c[control.DroppedDuplicate], c[control.DroppedReplayed]
+	in.frame(plane, packet)
+	switch {
+	case c[control.DroppedDuplicate] == duplicates && c[control.DroppedReplayed] == replays:
+		in.copiesDue = min(in.copiesDue+1, maxCopiesDue)
+	case in.copiesDue > 0:
+		in.copiesDue--
+		c[control.DroppedDuplicate], c[control.DroppedReplayed] = duplicates, replays
+		c[control.SecondCopies]++
+	}
 }
 
 // adopt moves a packet from another plane's pool to the protocol's.

@@ -234,8 +234,10 @@ func (card *Card) tap(plane int, outgoing bool, frame []byte) {
 	if !card.known && h.Kind == wire.KindHello {
 		card.known, c.byTag[Decode(frame, c.now).Hello.Incarnation.Tag()] = true, card
 	}
-	card.checkNonce(&h, body)
 	// A relayed frame has only to be the very one that its sender sealed.
+	if h.Source == card.Addr || !c.Betrayed {
+		card.checkNonce(&h, body)
+	}
 	if h.Kind == wire.KindData && h.Source == card.Addr {
 		card.checkSending(card.publishers[h.Lane-1], wire.ParseData(body).Authority)
 	}

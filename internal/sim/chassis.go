@@ -5,6 +5,7 @@
 // and [Subscriber]s. Whatever it does, the checkers watch:
 //
 //	check_streams.go  order, content, repeats, gaps, and what senders are told
+//	check_resume.go   where a resuming group, and each of its members, goes on
 //	check_roles.go    terms, takeovers, fencing and leases
 //	check_engine.go   nonces, spinning and leaks
 //
@@ -14,6 +15,9 @@
 //	workload.go  picks the applications
 //	faults.go    picks what goes wrong
 //	recovery.go  heals, and demands progress
+//
+// Some seeds write a succession instead (succession.go), whose members keep
+// tables (mirror.go).
 package sim
 
 import (
@@ -50,6 +54,8 @@ type Chassis struct {
 	// Exact promises that nothing worse than planned switchovers, frame loss and
 	// short outages will happen, so that no message may be lost or repeated.
 	Exact bool
+	// Betrayed says that a card lies, so that only the engines are checked.
+	Betrayed bool
 	// Lose, if set, picks frames to drop on their way to one processor.
 	Lose func(frame *Frame, to wire.Addr) bool
 	// Watch, if set, sees each frame that a card sends. It must not keep it.
@@ -59,6 +65,7 @@ type Chassis struct {
 	planes   []plane
 	cards    []*Card // that are running
 	byTag    map[wire.Tag]*Card
+	byStream map[uint64]*Publisher
 	blocked  map[[2]wire.Addr]int
 	borrowed []*[]byte
 
@@ -80,7 +87,7 @@ func New(config Config) *Chassis {
 	c := &Chassis{
 		Config: config, clock: clock{now: time.Second},
 		rand:  rand.New(rand.NewPCG(config.Seed, 1)),
-		byTag: map[wire.Tag]*Card{}, blocked: map[[2]wire.Addr]int{}, nonces: map[nonce]uint64{},
+		byTag: map[wire.Tag]*Card{}, byStream: map[uint64]*Publisher{}, blocked: map[[2]wire.Addr]int{}, nonces: map[nonce]uint64{},
 	}
 	for range config.Planes {
 		network := memnet.New(c.Now, c.rand)

@@ -34,7 +34,7 @@ func (card *Card) checkRole() {
 	role, term := card.Role()
 	resumed := term == card.held && card.holding
 	card.changedAt = c.now
-	if card.holding = role.HoldsTerm(); !card.holding {
+	if card.holding = role.HoldsTerm(); !card.holding || c.Betrayed {
 		return
 	}
 	if !term.HeldBy(card.Addr) || term <= card.held && !resumed {

@@ -17,12 +17,18 @@ type ledger struct {
 	messages []record // by id
 	views    []*view
 	members  []obligation
+	removals bool
 	// Below frontier, each message of a connection is consumed or told as a gap.
 	frontier uint64
 	// Below checked, each message is settled and was found to be rightly so.
 	checked uint64
 	// losses is what the sender has been told that a processor may have missed.
 	losses map[wire.Addr]spans
+
+	// A resuming group follows another, whose ids up to inherited it takes over.
+	follows   *Publisher
+	inherited uint64
+	digests   []uint64 // of its table after each message
 }
 
 // A record is the fate of one message, among all its receivers.
@@ -63,7 +69,7 @@ func (s spans) with(span wire.Span) spans {
 }
 
 func newLedger(salt uint64, members []wire.Addr) ledger {
-	l := ledger{salt: salt, messages: make([]record, 1), frontier: 1, checked: 1, losses: map[wire.Addr]spans{}}
+	l := ledger{salt: salt, messages: make([]record, 1), digests: make([]uint64, 1), frontier: 1, checked: 1, losses: map[wire.Addr]spans{}}
 	for _, addr := range members {
 		l.members = append(l.members, obligation{addr, 1})
 	}
@@ -105,15 +111,18 @@ func (s *Subscriber) source(item *Item) *Publisher {
 
 // checkTaken checks an item as an application is shown it.
 func (s *Subscriber) checkTaken(item *Item) {
+	if s.card.chassis.Betrayed {
+		return
+	}
 	c, p := s.card.chassis, s.source(item)
 	if p == nil || p.Spec.Name != s.Spec.Name || p.Spec.Target != item.Target || p.card.Addr != item.From {
 		c.failf("%v got what nobody sent it: %+v", s, item.Envelope)
 		return
 	}
+	p.adoptIDs()
 	v := s.views[p]
 	if v == nil {
-		v = &view{publisher: p, subscriber: s, next: 1}
-		s.views[p], p.views = v, append(p.views, v)
+		v = s.newView(p, item)
 	}
 	item.view = v
 	c.fold(p.salt + item.ID)
@@ -143,7 +152,11 @@ func (s *Subscriber) checkTaken(item *Item) {
 
 func (v *view) checkGap(gap *Item) {
 	s, p, c := v.subscriber, v.publisher, v.publisher.card.chassis
-	if c.Exact && (gap.First > 1 || p.Spec.Kind != inspect.Group) {
+	afresh := p.removals && gap.First == 1 // a removed member forgets the stream
+	if p.Spec.Kind == inspect.Group && (gap.First != v.next && !afresh || gap.First == gap.End && !s.Spec.Eager) {
+		c.failf("%v was due %d of %v, and was told of a gap from %d up to %d", s, v.next, p, gap.First, gap.End)
+	}
+	if c.Exact && gap.First < gap.End && (gap.First > p.inherited+1 || p.Spec.Kind != inspect.Group) {
 		c.failf("%v missed %d to %d of %v for no good reason: %v", s, gap.First, gap.End-1, p, gap.Reason)
 	}
 	if gap.End > uint64(len(p.messages)) {
@@ -191,6 +204,10 @@ func (s *Subscriber) checkConsumed(item *Item) {
 // checkSettled checks what a flush would now say: each settled message is either
 // consumed, or reported as lost.
 func (p *Publisher) checkSettled() {
+	if p.card.chassis.Betrayed {
+		return
+	}
+	p.adoptIDs()
 	end := p.producer.Settled.Load()
 	if p.Is(control.StateEnded) {
 		end = p.Written() + 1

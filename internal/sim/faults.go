@@ -17,6 +17,7 @@ func (r *run) suffer() {
 		kinds = append(kinds, r.pauseBriefly, r.switchOver, r.switchOver, r.switchAllOver)
 	case steady:
 		kinds = append(kinds, r.pauseBriefly, r.cutMates, r.restartStandby, r.restartApplication, r.stallApplication)
+	case mortal: // it has faults of its own
 	case rough:
 		kinds = append(kinds, r.pause, r.cutOneWay, r.deafen, r.deafen, r.partition, r.pullCable, r.restart, r.restart, r.shutDown, r.arbitrate,
 			r.restartApplication, r.stallApplication, r.switchOver, r.switchAllOver, r.upsetSwitchover, r.upsetSwitchover)
@@ -248,6 +249,9 @@ func (r *run) watch(from *Card, plane int, frame []byte) {
 	}
 	if len(r.recorded) < recordings && r.rand.IntN(oneIn) == 0 {
 		r.recorded = append(r.recorded, recording{plane, slices.Clone(frame)})
+	}
+	if r.onRelay != nil && Decode(frame, r.now).Source != from.Addr {
+		r.onRelay(from)
 	}
 	if r.fuse.frames > 0 && from.Addr.Node() == r.processors[0].Node() && Decode(frame, r.now).Kind == wire.KindControl {
 		if r.fuse.frames--; r.fuse.frames == 0 {

@@ -55,6 +55,7 @@ func (card *Card) Publish(spec control.SenderSpec, start wire.Seq) *Publisher {
 		p.Sender, err = card.Fast.OpenSender(spec, ring.Reader{Outbox: outbox}, p.notify)
 		must(err)
 	})
+	c.byStream[uint64(card.Fast.Self.Incarnation.Tag())+uint64(len(card.publishers))] = p
 	return p
 }
 
@@ -137,6 +138,9 @@ func (p *Publisher) write(d draft) bool {
 	}
 	if result == handle.Done {
 		p.offset, p.messages = 0, append(p.messages, record{size: d.size, sentAt: p.card.chassis.now})
+		if p.Spec.Resume {
+			p.digests = append(p.digests, digest(p.digests[len(p.digests)-1], message))
+		}
 	}
 	if kick {
 		p.kick(p.Bursts)
@@ -177,7 +181,7 @@ func (p *Publisher) SetMember(addr wire.Addr, in bool) {
 		p.checkSettled()
 		add, remove := []wire.Addr{addr}, []wire.Addr(nil)
 		if !in {
-			add, remove = remove, add
+			add, remove, p.removals = remove, add, true
 		}
 		if p.ChangeMembers(add, remove) != nil {
 			return

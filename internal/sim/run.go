@@ -20,6 +20,8 @@ const (
 	steady climate = "steady"
 	// Anything.
 	rough climate = "rough"
+	// Actives that are lost as they publish: their members must agree.
+	mortal climate = "mortal"
 )
 
 // A run is the script that a seed writes.
@@ -37,6 +39,7 @@ type run struct {
 	undo     []func() // the faults that last
 	recorded []recording
 	fuse     fuse
+	onRelay  func(from *Card)
 	frames   int // sent
 	rotating bool
 	outcomes map[*Outcome]*Card
@@ -56,6 +59,10 @@ func Run(seed uint64, trace io.Writer) (hash uint64, err error) {
 		r.Close()
 		hash, err = r.Hash(), r.Err()
 	}()
+	if r.climate == mortal {
+		r.succeed()
+		return
+	}
 	r.start()
 	r.suffer()
 	r.heal()
@@ -72,7 +79,7 @@ func (r *run) spread(limit time.Duration) time.Duration { return r.upTo(limit >>
 
 func newRun(seed uint64, trace io.Writer) *run {
 	r := &run{Chassis: New(Config{Seed: seed, Planes: 1 + int(seed%5/4), Trace: trace}), mtus: map[wire.Addr]int{}, outcomes: map[*Outcome]*Card{}}
-	r.climate = pick(r, planned, steady, rough, rough, rough)
+	r.climate = pick(r, planned, steady, rough, rough, rough, mortal)
 	// Idle time costs as much as busy time, so most runs have the shortest timeouts.
 	r.tolerance = 100 * time.Millisecond
 	if r.chance(0.02) {

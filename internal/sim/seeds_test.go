@@ -17,6 +17,7 @@ var (
 	seeds   = flag.Uint64("seeds", 250, "how many seeds to run")
 	first   = flag.Uint64("first", 1, "the first of them")
 	oneSeed = flag.Uint64("seed", 0, "run this seed alone, and print its trace")
+	scripts = flag.Uint64("scripts", 30, "how many random inputs each fuzz test starts with")
 )
 
 func TestSeeds(t *testing.T) {

@@ -11,6 +11,9 @@ import (
 	"github.com/midplane-net/midplane/ring"
 )
 
+// busyPoll is how often a busy application looks whether it still is.
+const busyPoll = 50 * time.Microsecond
+
 // Habits are how an application takes its messages.
 type Habits struct {
 	// Pace is how long it keeps each message, or each batch, in hand.
@@ -42,6 +45,8 @@ type Subscriber struct {
 	Spec control.ReceiverSpec
 	// Shown, if set, is called for each item that is taken.
 	Shown func(Item)
+	// Busy, if set, keeps what is in hand unconsumed for as long as it returns true.
+	Busy func() bool
 
 	card     *Card
 	receiver *fastpath.Receiver
@@ -62,10 +67,16 @@ type Subscriber struct {
 // Subscribe starts to receive a group, or else a service, on a card that is
 // not paused.
 func (card *Card) Subscribe(name string, group bool) *Subscriber {
+	return card.Receive(control.ReceiverSpec{Name: name, Group: group})
+}
+
+// Receive is Subscribe with every setting.
+func (card *Card) Receive(spec control.ReceiverSpec) *Subscriber {
 	const inboxSize = 16
-	c := card.chassis
+	c, name := card.chassis, spec.Name
+	spec.PID = 1 + c.rand.IntN(1<<15)
 	s := &Subscriber{
-		Spec: control.ReceiverSpec{Name: name, Group: group, PID: 1 + c.rand.IntN(1<<15)}, card: card,
+		Spec: spec, card: card,
 		queue: ring.NewQueue[control.Delivery](inboxSize),
 		views: map[*Publisher]*view{}, openedAfter: map[*Publisher]uint64{}, fence: fence{},
 	}
@@ -120,6 +131,10 @@ func (s *Subscriber) step() {
 		if at := max(s.readyAt, card.appsPausedUntil); c.now < at {
 			c.ringBy(&s.alarm, at)
 			return
+		}
+		if len(s.inHand) > 0 && s.Busy != nil && s.Busy() {
+			s.readyAt = c.now + busyPoll
+			continue
 		}
 		worked = s.finish() || worked
 		if !s.take() {

@@ -19,6 +19,7 @@ type flow struct {
 	home        wire.Addr
 	publisher   *Publisher
 	subscribers int // on each card
+	eager       bool
 	habits      Habits
 	gap         time.Duration // between bursts, at most
 }
@@ -33,7 +34,7 @@ func (r *run) planFlows() {
 		spec.Ack = pick(r, spec.Ack, spec.Ack, wire.AckConditions{}, wire.AckConditions{Messages: 3}, wire.AckConditions{Micros: 5000, Priority: 1})
 		switch {
 		case kind == inspect.Group:
-			f.subscribers = pick(r, 1, 1, 2, 3)
+			f.subscribers, f.eager, spec.Resume = pick(r, 1, 1, 2, 3), r.chance(0.5), r.chance(0.5)
 			for range pick(r, 1, 2, 4) {
 				if member := r.anyMember(); !slices.Contains(spec.Members, member) {
 					spec.Members = append(spec.Members, member)
@@ -75,7 +76,7 @@ func (r *run) staff(card *Card) {
 		}
 		for range missing {
 			if r.climate != rough || r.healed || r.chance(0.95) {
-				card.Subscribe(f.spec.Name, f.spec.Kind == inspect.Group).Habits = f.habits
+				card.Receive(control.ReceiverSpec{Name: f.spec.Name, Group: f.spec.Kind == inspect.Group, Eager: f.eager}).Habits = f.habits
 			}
 		}
 	}
