@@ -52,6 +52,8 @@ var clientScripts = map[string]func(context.Context, *midplane.Node) error{
 	},
 	"overreach": func(ctx context.Context, node *midplane.Node) error {
 		errs := []error{node.Switchover(ctx), node.SetRole(midplane.Standby), node.SetKeys(midplane.NewKey()), node.Evict(os.Getpid())}
+		_, err := node.Critical("bgp")
+		errs = append(errs, err)
 		for _, err := range node.Capture(ctx) {
 			errs = append(errs, err)
 			break
@@ -194,7 +196,7 @@ func TestOrdinaryUserCanUseButNotRuleTheNode(t *testing.T) {
 	r := daemonRig(t)
 	d := r.share(r.node("1.1.1"))
 	child := r.clientProcess(d, "overreach subscribe")
-	child.says("refused 5")
+	child.says("refused 6")
 	r.sendIDs(r.group(d.Node, addrs("1.1.1")).Sender, 1, 1)
 	child.says("got 1")
 	if c := r.clients(d); c[0].UID != nobody {

@@ -36,6 +36,7 @@ type Server struct {
 	vitals vitals
 
 	mu       sync.Mutex
+	identify func(*net.UnixConn) (identity, error)
 	sessions []*session
 }
 
@@ -47,7 +48,7 @@ type serving struct {
 
 // NewServer returns a server with no clients.
 func NewServer(node *driver.Driver) *Server {
-	return &Server{node: node, vitals: vitals{node: node, byName: map[string]*vital{}}}
+	return &Server{node: node, identify: identify, vitals: vitals{node: node, byName: map[string]*vital{}}}
 }
 
 // Serve serves the connections to l until ctx ends or the node stops, and then
@@ -94,12 +95,12 @@ func (s *Server) Serve(ctx context.Context, l *net.UnixListener) error {
 }
 
 func (s *Server) admit(under *serving, conn *net.UnixConn) (*session, error) {
-	who, err := identify(conn)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	who, err := s.identify(conn)
 	if err != nil {
 		return nil, fmt.Errorf("midplane: identify the client: %w", err)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if err := s.checkRoom(who); err != nil {
 		return nil, err
 	}

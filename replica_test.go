@@ -1,0 +1,206 @@
+package midplane_test
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"sync/atomic"
+	"testing"
+
+	"github.com/midplane-net/midplane"
+	"github.com/midplane-net/midplane/replica"
+)
+
+// A counter is a replicated service. Each message is the count that it should
+// bring about, so a loss or a repeat ends it.
+type counter struct {
+	*task
+	gate
+	count     atomic.Uint64
+	protected atomic.Bool
+}
+
+func (c *counter) Handle(m midplane.Message, record []byte) ([]byte, error) {
+	return append(record, m.Data...), c.Apply(m.Data)
+}
+
+func (c *counter) Apply(record []byte) error {
+	c.pass()
+	if got, due := binary.BigEndian.Uint64(record), c.count.Add(1); got != due {
+		return fmt.Errorf("got increment %d, want %d", got, due)
+	}
+	return nil
+}
+
+// Snapshot is padded to take several parts.
+func (c *counter) Snapshot(w io.Writer) error {
+	_, err := w.Write(binary.BigEndian.AppendUint64(make([]byte, 300_000), c.count.Load()))
+	return err
+}
+
+func (c *counter) Restore(r io.Reader) error {
+	state, err := io.ReadAll(r)
+	c.count.Store(binary.BigEndian.Uint64(state[300_000:]))
+	return err
+}
+
+func (c *counter) Protected(protected bool)  { c.protected.Store(protected) }
+func (c *counter) Missed(*midplane.GapError) { c.count.Store(0) }
+
+func (r *rig) counter(node *midplane.Node) *counter {
+	c := new(counter)
+	c.task = r.start(func(ctx context.Context) error { return replica.Run(ctx, node, "counter", c) })
+	return c
+}
+
+func (r *rig) awaitProtected(c *counter, want bool) {
+	r.Helper()
+	r.until(fmt.Sprint("protected is ", want), func() bool {
+		r.ok(c.failure())
+		return c.protected.Load() == want
+	})
+}
+
+// An incrementer is a counter's client.
+type incrementer struct {
+	*rig
+	*midplane.Sender
+	sent uint64
+}
+
+func (r *rig) incrementer(node *midplane.Node) *incrementer {
+	conn, err := node.Connect(addr("1.1"), "counter")
+	r.ok(err)
+	return &incrementer{rig: r, Sender: conn}
+}
+
+func (i *incrementer) add(count int) (err error) {
+	for ; count > 0 && err == nil; count-- {
+		i.sent++
+		err = i.Send(i.ctx, binary.BigEndian.AppendUint64(nil, i.sent))
+	}
+	return err
+}
+
+// during keeps increments flowing from before a fault until after it.
+func (i *incrementer) during(fault func()) {
+	var over atomic.Bool
+	i.spawn(func() (err error) {
+		for more := true; more && err == nil; {
+			more = !over.Load()
+			err = errors.Join(i.add(500), i.Flush(i.ctx))
+		}
+		return err
+	})
+	fault()
+	over.Store(true)
+	i.join()
+}
+
+func (i *incrementer) exact(counters ...*counter) {
+	i.Helper()
+	flushed := i.Flush(i.ctx)
+	for _, c := range counters {
+		if i.ok(errors.Join(c.failure(), flushed)); c.count.Load() != i.sent {
+			i.Fatalf("the count is %d after %d increments", c.count.Load(), i.sent)
+		}
+	}
+}
+
+func TestAReplicaSaysWhetherItIsProtected(t *testing.T) {
+	onEveryBackend(t, func(r *rig) {
+		active, standby, card := r.pairAndCard()
+		leader, client := r.counter(active), r.incrementer(card)
+		r.ok(client.add(100))
+		client.exact(leader)
+		r.awaitProtected(leader, false)
+		r.fails(active.Switchover(r.ctx), midplane.ErrSwitchover, `does not have the state of "counter"`)
+
+		var follower *counter
+		client.during(func() {
+			follower = r.counter(standby)
+			r.awaitProtected(leader, true)
+		})
+		client.exact(leader, follower)
+
+		open := r.shut(&follower.gate)
+		r.ok(client.add(1))
+		r.fails(client.Flush(r.briefly()), context.DeadlineExceeded)
+		open()
+		client.exact(leader, follower)
+
+		follower.stop() // while all is idle
+		r.fails(active.Switchover(r.ctx), midplane.ErrSwitchover)
+		r.awaitProtected(leader, false)
+		follower = r.counter(standby)
+		r.awaitProtected(leader, true)
+		client.exact(leader, follower)
+	})
+}
+
+func TestAReplicaTakesBackAStandbyThatItGaveUp(t *testing.T) {
+	r := daemonRig(t)
+	r.config.ExternalArbiter = true
+	active, standby, card := r.pairAndCard()
+	leader, follower, client := r.counter(active), r.counter(standby), r.incrementer(card)
+	r.awaitProtected(leader, true)
+	client.during(func() {
+		r.ok(r.cut(standby))
+		r.awaitProtected(leader, false)
+		r.ok(r.restore(standby))
+		r.awaitProtected(leader, true)
+	})
+	client.exact(leader, follower)
+}
+
+func TestAReplicaIsExactAcrossSwitchoversAndCrashes(t *testing.T) {
+	onEveryBackend(t, func(r *rig) {
+		active, standby, card := r.pairAndCard()
+		leader, follower, client := r.counter(active), r.counter(standby), r.incrementer(card)
+		r.awaitProtected(leader, true)
+		swap := func() { active, standby, leader, follower = standby, active, follower, leader }
+		reboot := func() {
+			standby = r.node(standby.Addr().String())
+			follower = r.counter(standby)
+		}
+		client.during(func() {
+			for range 3 {
+				r.switchOver(active, standby)
+				swap()
+				r.awaitProtected(follower, false)
+				r.awaitProtected(leader, true)
+			}
+			r.crash(active)
+			swap()
+			r.awaitRole(active, midplane.Active)
+			reboot()
+			r.crash(standby) // a second failure, during the recovery
+			r.awaitProtected(leader, false)
+			reboot()
+			r.awaitProtected(leader, true)
+			r.crash(active)
+			swap()
+		})
+		client.exact(leader)
+	})
+}
+
+func TestAReplicaOutlivesDaemons(t *testing.T) {
+	r := daemonRig(t)
+	active, standby, card := r.pairAndCard()
+	first, second := r.share(active), r.share(standby)
+	one, two, client := r.counter(r.client(first)), r.counter(r.client(second)), r.incrementer(card)
+	r.awaitProtected(one, true)
+	client.during(func() {
+		r.kill(second)
+		r.awaitProtected(one, false)
+		r.revive(second)
+		r.awaitProtected(one, true)
+		r.kill(first)
+		r.revive(first)
+		r.awaitProtected(two, true)
+	})
+	client.exact(one, two)
+}
