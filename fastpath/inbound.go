@@ -132,7 +132,7 @@ func (in *inbound) wanted(seq wire.Seq) (control.Counter, bool) {
 	case seq.Before(in.received), index < wire.Seq(in.window.Len()) && in.window.At(int(index)).payload != nil:
 		return control.DroppedDuplicate, false
 	}
-	return control.DroppedOverShare, seq.Before(in.limit())
+	return control.DroppedOverShare, index < in.limit()-in.base
 }
 
 // limit returns the first frame that there is no room for. It moves as

@@ -122,3 +122,23 @@ func TestStrayFrameDeliversNothingBehindTheSendersBack(t *testing.T) {
 	s.await(time.Second, p.Settled)
 	equal(s, "messages", len(on2.items), 1)
 }
+
+func TestFrameHalfTheNumbersAwayIsDropped(t *testing.T) {
+	s := newScene(t, lineA, lineB)
+	p, apps := s.group(lineA, groupSpec(lineB))
+	s.deliver(p, 1, 8)
+	sender, last := s.Card(lineA), head(s, "data", s.sent(wire.KindData, lineA))
+	s.Betrayed = true
+	for _, distance := range []wire.Seq{1<<63 - 1, 1 << 63, 1<<63 + 1, 1<<63 + 2, 1<<63 + 100} {
+		poll := &wire.Poll{Session: wire.Session{Lane: last.Lane, Epoch: 1}, Next: last.Seq + distance, Stable: last.Seq}
+		sender.Do(func() { sender.Fast.Wire.Send(sender.Fast.Peers[lineB], poll) })
+		forged := Decode(last.Bytes, last.At)
+		forged.Seq += distance
+		sender.Fast.Wire.Seal().Close(forged.Bytes[s.Settings.Ethernet.Size():], forged.Header, wire.DataHeaderSize, make([]byte, 10))
+		s.Inject(0, forged.Bytes)
+		s.run(ms)
+		p.Send(1, 8, 0)
+		s.run(5 * ms)
+	}
+	equal(s, "messages", len(apps[0].items), 7)
+}
