@@ -17,7 +17,7 @@ var (
 	ErrNotActive = control.ErrNotActive
 	// ErrLost means that a receiver may never consume some messages. It comes
 	// within a [DeliveryError].
-	ErrLost = errors.New("midplane: messages lost")
+	ErrLost = control.ErrLost
 	// ErrWouldBlock is TrySend's way of saying not now.
 	ErrWouldBlock = control.ErrWouldBlock
 	// ErrTooLarge means that a message is over a limit. Nothing of it was sent.

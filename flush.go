@@ -13,7 +13,8 @@ import (
 // so far. Otherwise it returns a [*DeliveryError] that names those that have not.
 // A loss is reported by every Flush until it is passed to Forgive.
 //
-// For datagrams, it waits only until they have left.
+// For datagrams, it waits only until they have left, or been dropped for want of
+// anyone at the address.
 func (s *Sender) Flush(ctx context.Context) error {
 	last := s.lastID()
 	settled := func() bool { return s.words.Settled.Load() > last || s.is(control.StateEnded) }
@@ -63,7 +64,7 @@ func (s *Sender) Stream() inspect.Stream {
 // tolerance, and returns what Flush would. A second call returns nil.
 //
 // After a planned switchover it returns at once, and the node goes on
-// delivering what was sent.
+// delivering what was sent; [Node.Close] waits for that.
 func (s *Sender) Close() (err error) {
 	s.closing.Do(func() { err = s.close() })
 	if s.quiet {
@@ -75,12 +76,15 @@ func (s *Sender) Close() (err error) {
 func (s *Sender) close() error {
 	defer s.node.untrack(s)
 	defer s.backend.Close()
-	if s.snapshots != nil {
-		defer s.snapshots.close()
-	}
 	s.askFlush(s.lastID())
 	s.backend.Shut()
+	close(s.closed)
 	err := s.backend.Wait(context.Background(), func() bool { return s.is(control.StateEnded | control.StateRetired) })
+	if s.snapshots != nil {
+		if err := s.snapshots.close(); err != nil {
+			return errors.Join(err, s.losses(s.lastID()))
+		}
+	}
 	if last := s.lastID(); err == nil || s.words.Settled.Load() > last {
 		return s.losses(last)
 	}

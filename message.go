@@ -32,7 +32,7 @@ type Message struct {
 	NewSender bool
 
 	position uint32 // in the inbox, just after it
-	renewals uint32 // of the inbox, before it
+	inboxID  uint32
 }
 
 // senders remembers who last spoke as the active of each logical node.

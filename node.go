@@ -150,7 +150,8 @@ func (n *Node) untrack(handle io.Closer) {
 
 // Close closes every handle, returning their errors, and leaves the chassis. If
 // the node was active, its mate takes over at once. To have nothing repeated,
-// call [Node.Switchover] first.
+// call [Node.Switchover] first: Close then waits for what was sent as active, as
+// [Sender.Close] does.
 func (n *Node) Close() (err error) {
 	n.closing.Do(func() {
 		n.mu.Lock()

@@ -15,6 +15,9 @@ import (
 	"github.com/midplane-net/midplane/wire"
 )
 
+// lastInboxID tells messages of different inboxes apart, whose positions are alike.
+var lastInboxID atomic.Uint32
+
 var errBusyReceiver = errors.New("midplane: the receiver is already in use by a Messages loop or a Receive")
 
 // A Receiver receives a group or a service. One goroutine at a time reads it,
@@ -30,7 +33,7 @@ type Receiver struct {
 	reading  bool // a loop or a Receive is running, and will finish a Close
 	looping  bool
 	inbox    backend.Inbox
-	renewals uint32
+	inboxID  uint32
 	consumer handle.Consumer
 	putBack  bool
 	senders  senders
@@ -61,7 +64,6 @@ func (n *Node) openReceiver(spec control.ReceiverSpec) (*Receiver, error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if r.inbox.Lapsed.Load() && r.inbox.Renew() {
-			r.renewals++
 			r.adoptInbox()
 		}
 		return r.closed.Load() || r.hasItem()
@@ -74,7 +76,7 @@ func (n *Node) openReceiver(spec control.ReceiverSpec) (*Receiver, error) {
 
 // adoptInbox starts on the backend's inbox, of which each daemon makes its own.
 func (r *Receiver) adoptInbox() {
-	r.inbox, r.popped, r.lent = r.backend.Inbox(), 0, nil
+	r.inbox, r.inboxID, r.popped, r.lent = r.backend.Inbox(), lastInboxID.Add(1), 0, nil
 	r.consumer = handle.NewConsumer(r.inbox.Cursors, r.inbox.Source, clock.Now)
 }
 
@@ -136,7 +138,14 @@ func (r *Receiver) Receive(ctx context.Context, batch []Message) (int, error) {
 	if err := r.enter(false); err != nil {
 		return 0, err
 	}
-	defer r.exit()
+	n, err := r.receive(ctx, batch)
+	if closed := r.exit(); closed { // which has freed the messages
+		return 0, ErrClosed
+	}
+	return n, err
+}
+
+func (r *Receiver) receive(ctx context.Context, batch []Message) (int, error) {
 	for {
 		if err := r.interruption(ctx); err != nil {
 			return 0, err
@@ -168,7 +177,8 @@ func (r *Receiver) fill(batch []Message) (n int, err error) {
 	return n, nil
 }
 
-// Ack consumes a message from Receive, and all before it.
+// Ack consumes a message from this receiver's Receive, and all before it. For any
+// other message it does nothing.
 func (r *Receiver) Ack(m Message) error {
 	r.mu.Lock()
 	switch {
@@ -178,7 +188,7 @@ func (r *Receiver) Ack(m Message) error {
 	case r.looping:
 		r.mu.Unlock()
 		return errBusyReceiver
-	case m.From != 0 && m.renewals == r.renewals && r.consumer.Holds(m.position):
+	case m.From != 0 && m.inboxID == r.inboxID && r.consumer.Holds(m.position):
 		r.consume(m.position)
 	}
 	kick := r.consumer.Urgent()
@@ -219,12 +229,15 @@ func (r *Receiver) enter(looping bool) error {
 		return ErrClosed
 	case r.reading:
 		return errBusyReceiver
+	case looping && r.consumer.Holds(r.consumer.Position()):
+		return errors.New("midplane: Ack the messages from Receive first: a Messages loop would consume them")
 	}
 	r.reading, r.looping = true, looping
 	return nil
 }
 
-func (r *Receiver) exit() {
+// exit reports whether it has finished a Close.
+func (r *Receiver) exit() bool {
 	r.mu.Lock()
 	closed, kick := r.closed.Load(), r.looping && r.consumer.Urgent()
 	r.reading, r.looping = false, false
@@ -234,6 +247,7 @@ func (r *Receiver) exit() {
 	} else if kick {
 		r.backend.Kick()
 	}
+	return closed
 }
 
 func (r *Receiver) interruption(ctx context.Context) error {
@@ -266,7 +280,7 @@ func (r *Receiver) take() bool {
 func (r *Receiver) beginDelivery() {
 	c := &r.consumer
 	r.popped, r.gap, r.newSenderAt, r.special = c.Popped, nil, 0, c.Request || r.poisons
-	r.current = Message{renewals: r.renewals}
+	r.current = Message{inboxID: r.inboxID}
 	if c.Form == control.Gap {
 		r.gap, r.special = gapError(&c.Envelope), true
 	} else if r.senders.describe(&r.current, &c.Envelope) {

@@ -51,7 +51,7 @@ type requests struct {
 
 type request struct {
 	returnAddress
-	position, renewals uint32 // as in its Message
+	position, inboxID uint32 // as in its Message
 }
 
 // note takes the return address off a request.
@@ -63,12 +63,12 @@ func (q *requests) note(m *Message) {
 	m.Data = m.Data[requestHeaderSize:]
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.open = append(q.open, request{from, m.position, m.renewals})
+	q.open = append(q.open, request{from, m.position, m.inboxID})
 }
 
 // take removes m, if it is open.
 func (q *requests) take(m *Message) (request, bool) {
-	return q.takeFirst(func(r request) bool { return m.Request && r.position == m.position && r.renewals == m.renewals })
+	return q.takeFirst(func(r request) bool { return m.Request && r.position == m.position && r.inboxID == m.inboxID })
 }
 
 func (q *requests) takeFirst(chosen func(request) bool) (request, bool) {
@@ -103,9 +103,9 @@ func (r *Receiver) Reply(ctx context.Context, request Message, data []byte, fail
 // ignoreRequests answers the requests up to position that the application has
 // not. It forgets those from an earlier daemon, which come again.
 func (r *Receiver) ignoreRequests(position uint32) {
-	over := func(open request) bool { return open.renewals != r.renewals || int32(position-open.position) >= 0 }
+	over := func(open request) bool { return open.inboxID != r.inboxID || int32(position-open.position) >= 0 }
 	for open, ok := r.requests.takeFirst(over); ok; open, ok = r.requests.takeFirst(over) {
-		if open.renewals == r.renewals {
+		if open.inboxID == r.inboxID {
 			// If this fails, the caller finds the outcome unknown.
 			_ = r.node.replier.send(r.node, open.returnAddress, statusIgnored, nil, (*Sender).TrySend)
 		}

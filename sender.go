@@ -46,6 +46,7 @@ type Sender struct {
 	overflow []byte // for a claim that would wrap
 
 	closing sync.Once
+	closed  chan struct{}
 }
 
 func (n *Node) openSender(spec control.SenderSpec, changes []Option) (*Sender, error) {
@@ -71,7 +72,8 @@ func (n *Node) openSender(spec control.SenderSpec, changes []Option) (*Sender, e
 		b.Close()
 		return nil, err
 	}
-	s := &Sender{node: n, backend: b, words: b.Outbox().OutboxWords, kind: spec.Kind, quiet: o.quiet, limit: limit, producer: handle.NewProducer(b.Outbox())}
+	s := &Sender{node: n, backend: b, words: b.Outbox().OutboxWords, closed: make(chan struct{}),
+		kind: spec.Kind, quiet: o.quiet, limit: limit, producer: handle.NewProducer(b.Outbox())}
 	s.hasRoom = func() bool { return s.producer.Fits(s.room) || s.is(control.StateShut) }
 	if spec.Snapshots != 0 {
 		if err := s.serveSnapshots(o.snapshots, spec.Snapshots); err != nil {
@@ -231,6 +233,8 @@ func (s *Sender) begin(ctx context.Context, size, limit int) error {
 		}
 		select {
 		case <-released:
+		case <-s.closed:
+			return s.whyShut()
 		case <-ctx.Done():
 			return ctx.Err()
 		}

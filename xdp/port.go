@@ -188,7 +188,7 @@ func (p *Port) setStuck(condition *atomic.Bool, stuck bool) {
 }
 
 // Pool returns the memory that the port receives into and transmits from. It
-// is the same until Close, which unmaps it.
+// is the same until Close, which frees it.
 func (p *Port) Pool() *ring.Pool { return p.umem.pool }
 
 // AnswerProbes has the kernel echo liveness probes for addr that carry this

@@ -48,7 +48,7 @@ func newUMEM(frames, reserve, mtu int, mode Mode) (*umem, error) {
 	frameSize := (needed + chunkSize - 1) / chunkSize * chunkSize
 	frames += reserve
 
-	memory, err := unix.Mmap(-1, 0, frames*frameSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	memory, err := mapMemory(frames * frameSize)
 	if err != nil {
 		return nil, fmt.Errorf("allocate %d frames of %d bytes: %w", frames, frameSize, err)
 	}
@@ -114,4 +114,4 @@ func (m *umem) takeAbandoned(frames []ring.Frame) int {
 	return n
 }
 
-func (m *umem) close() error { return unix.Munmap(m.memory) }
+func (m *umem) close() error { return retireMemory(m.memory) }

@@ -5,6 +5,7 @@ import "errors"
 // Errors that reach applications. Package midplane documents them.
 var (
 	ErrClosed       = errors.New("midplane: closed")
+	ErrLost         = errors.New("midplane: messages lost")
 	ErrNotActive    = errors.New("midplane: this processor is no longer active")
 	ErrAddressInUse = errors.New("midplane: address already in use on the chassis")
 	ErrNameInUse    = errors.New("midplane: service already has a listener")

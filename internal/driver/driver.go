@@ -9,8 +9,12 @@ package driver
 import (
 	"context"
 	cryptorand "crypto/rand"
+	"errors"
+	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -48,6 +52,7 @@ const (
 type Driver struct {
 	addr       wire.Addr
 	attachment *Attachment
+	tolerance  time.Duration
 	stopped    chan struct{} // closed when err is set
 	running    sync.WaitGroup
 	// nics is read-locked by calls to the NICs outside mu, so that they are not
@@ -65,6 +70,7 @@ type Driver struct {
 	// the NICs' memory. The last one frees it.
 	users    int
 	closed   bool
+	senders  map[*sender]struct{}
 	events   eventLog
 	hooks    []*backend.Hook
 	captures []*capture
@@ -77,7 +83,7 @@ func Open(settings control.Settings, transport Transport) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Driver{addr: settings.Addr, attachment: attachment, stopped: make(chan struct{}), users: 1}
+	d := &Driver{addr: settings.Addr, attachment: attachment, tolerance: settings.LinkTolerance, senders: map[*sender]struct{}{}, stopped: make(chan struct{}), users: 1}
 	d.standby, d.recall = time.NewTimer(control.Never), make(chan struct{}, 1)
 	d.pace.spareCore = min(runtime.NumCPU(), runtime.GOMAXPROCS(0)) > 1
 	var seed [32]byte
@@ -122,6 +128,7 @@ func (d *Driver) stop(err error) {
 
 // Close implements [backend.Node].
 func (d *Driver) Close() error {
+	lost := d.drain()
 	for range goodbyes {
 		if d.Do(func(e *engine.Engine) { e.SayGoodbye() }) != nil {
 			break
@@ -137,7 +144,32 @@ func (d *Driver) Close() error {
 		return nil
 	}
 	d.running.Wait()
-	return d.release()
+	return errors.Join(lost, d.release())
+}
+
+// drain waits for the streams that have outlived their handles, such as the tails
+// of a switchover, for as long as they make progress.
+func (d *Driver) drain() error {
+	var before []string
+	for giveUpAt := clock.Now() + d.tolerance; ; time.Sleep(time.Millisecond) {
+		streams, _ := d.Streams() // a node that has stopped has none
+		var behind []string
+		for _, s := range streams {
+			for _, m := range s.Members {
+				if s.Outgoing && (m.Joined || s.Kind == inspect.Connection) && (m.Consumed < s.Sent || s.QueuedBytes > 0) {
+					behind = append(behind, fmt.Sprintf("%q: %v has not consumed message %d", s.Name, m.Addr, m.Consumed+1))
+				}
+			}
+		}
+		switch {
+		case len(behind) == 0:
+			return nil
+		case !slices.Equal(behind, before):
+			before, giveUpAt = behind, clock.Now()+d.tolerance
+		case clock.Now() >= giveUpAt:
+			return fmt.Errorf("%w: %s", control.ErrLost, strings.Join(behind, "; "))
+		}
+	}
 }
 
 func (d *Driver) release() error {

@@ -41,7 +41,9 @@ func (d *Driver) OpenSender(spec control.SenderSpec) (backend.Sender, error) {
 	s := &sender{waiter: waiter{driver: d}, outbox: ring.NewOutbox(spec.QueueBytes)}
 	var refusal error
 	err := d.Do(func(e *engine.Engine) {
-		s.stream, refusal = e.Fast.OpenSender(spec, ring.Reader{Outbox: s.outbox}, s.notify)
+		if s.stream, refusal = e.Fast.OpenSender(spec, ring.Reader{Outbox: s.outbox}, s.notify); refusal == nil {
+			d.senders[s] = struct{}{}
+		}
 	})
 	if err := cmp.Or(err, refusal); err != nil {
 		return nil, err
@@ -73,7 +75,20 @@ func (s *sender) Shut() {
 	_ = s.driver.Do(func(*engine.Engine) { s.stream.Close() }) // Report has the error
 }
 
-func (s *sender) Close() {}
+func (s *sender) Close() {
+	d := s.driver
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.senders, s)
+}
+
+// shutSenders has every later send fail, since nothing will read the queues.
+func (d *Driver) shutSenders() {
+	for s := range d.senders {
+		s.outbox.State.Or(control.StateShut)
+		(&ring.Reader{Outbox: s.outbox}).Shut()
+	}
+}
 
 type receiver struct {
 	waiter

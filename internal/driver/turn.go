@@ -20,6 +20,9 @@ func (d *Driver) turn(now time.Duration, command func(*engine.Engine)) engine.Re
 		command(d.engine)
 	}
 	report := d.engine.Finish()
+	if d.err != nil { // it has just failed
+		d.shutSenders()
+	}
 	d.pace.note(report, now)
 	d.pace.deadline.Store(int64(d.engine.Deadline()))
 	return report
