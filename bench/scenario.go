@@ -25,6 +25,10 @@ var Suite = []string{
 	"switchover", "failover-cut", "failover-kill", "idle",
 }
 
+// SuiteRounds is the rounds of each throughput scenario in a full run, which then
+// takes about ten minutes.
+const SuiteRounds = 3
+
 const (
 	standardMTU = 1500
 	jumboMTU    = 9000

@@ -10,6 +10,7 @@ import (
 
 	"github.com/midplane-net/midplane/bench"
 	"github.com/midplane-net/midplane/bench/system"
+	"github.com/midplane-net/midplane/bench/workload"
 )
 
 const usage = `Measures midplane and its peers side by side. Run it as root.
@@ -45,7 +46,8 @@ func parseOptions(arguments []string) (*options, error) {
 		_, _ = fmt.Fprint(flags.Output(), usage)
 		flags.PrintDefaults()
 	}
-	scenarios := flags.String("scenario", strings.Join(bench.Suite, ","), "`names`, with commas between: "+bench.ScenarioNames)
+	suite := strings.Join(bench.Suite, ",")
+	scenarios := flags.String("scenario", suite, "`names`, with commas between: "+bench.ScenarioNames)
 	systems := flags.String("systems", "", fmt.Sprintf("`names`, with commas between (default all of %v)", system.All))
 	rounds := flags.Int("rounds", 0, "trials of each system (default by scenario)")
 	duration := flags.Duration("duration", 0, "how long each trial sends (default by scenario)")
@@ -80,6 +82,9 @@ func parseOptions(arguments []string) (*options, error) {
 		s, err := bench.ParseScenario(name)
 		if err != nil {
 			return nil, err
+		}
+		if *scenarios == suite && s.Kind == workload.Throughput {
+			s.Rounds = bench.SuiteRounds
 		}
 		s.Rounds, s.Duration = cmp.Or(*rounds, s.Rounds), cmp.Or(*duration, s.Duration)
 		o.scenarios = append(o.scenarios, s)

@@ -3,6 +3,8 @@ package system
 import (
 	"fmt"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/bench/workload"
 )
@@ -23,12 +25,15 @@ type rotation struct {
 // openManyGroups returns an endpoint that uses them all, or only the first.
 func openManyGroups(job workload.Job, node *midplane.Node) (workload.Endpoint, error) {
 	r := &rotation{}
+	var opening errgroup.Group
+	opening.SetLimit(32) // each waits for its members
 	for i := range manyGroups {
 		e := newMidplaneEndpoint(node)
-		if err := e.openGroups(job, fmt.Sprint("messages-", i)); err != nil {
-			return nil, fmt.Errorf("group %d: %w", i+1, err)
-		}
+		opening.Go(func() error { return e.openGroups(job, fmt.Sprint("messages-", i)) })
 		r.groups = append(r.groups, e)
+	}
+	if err := opening.Wait(); err != nil {
+		return nil, err
 	}
 	if job.Shape == workload.IdleGroups {
 		return r.groups[0], nil
@@ -40,6 +45,13 @@ func (r *rotation) current() *midplaneEndpoint { return r.groups[r.count/turn%ma
 
 func (r *rotation) Send(message []byte) error {
 	e := r.current()
+	// All the queues together hold more than a trial has the time to drain, so a
+	// group begins its turn only once its last is consumed.
+	if r.count%turn == 0 && r.count >= turn*manyGroups {
+		if err := e.sender.Flush(e.ctx); err != nil {
+			return err
+		}
+	}
 	r.count++
 	return e.Send(message)
 }

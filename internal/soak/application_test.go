@@ -46,7 +46,13 @@ type brief struct {
 	Addr   midplane.Addr
 	All    []midplane.Addr // the pair comes first
 	Socket string
-	Pause  time.Duration // between bursts, on average
+	load
+}
+
+type load struct {
+	Pause time.Duration // between bursts, on average
+	// Bursts is the most in a sender's life. Large messages come only after the third.
+	Bursts int
 }
 
 type application struct {
@@ -171,13 +177,13 @@ func (a *application) produce(ctx context.Context, f flow) {
 	if f == calls {
 		step = s.call
 	}
-	for range 1 + rand.IntN(300) {
+	for range 1 + rand.IntN(a.Bursts) {
 		err := step(ctx)
 		if a.finishing.Load() || errors.Is(err, midplane.ErrNotActive) || errors.Is(err, midplane.ErrDaemonRestarted) {
 			return
 		}
 		if err != nil && !errors.Is(err, midplane.ErrLost) {
-			log.Fatalf("%s: %v", f, err)
+			check(fmt.Errorf("%s: %w", f, err))
 		}
 		time.Sleep(rand.N(2 * a.Pause))
 	}
@@ -223,7 +229,7 @@ func (s *stream) call(ctx context.Context) error {
 	case err == nil && !bytes.Equal(reply, request):
 		return fmt.Errorf("call %d got another's reply", s.last)
 	case errors.Is(err, midplane.ErrNotDelivered):
-		report.Kind = undelivered
+		report.Kind, report.Why = undelivered, err.Error()
 	case errors.Is(err, midplane.ErrNoReply), errors.Is(err, midplane.ErrOutcomeUnknown), errors.Is(err, context.DeadlineExceeded):
 		report.Kind = unanswered
 	case err != nil:

@@ -61,11 +61,11 @@ func addresses(count int) []midplane.Addr {
 }
 
 // newChassis starts every daemon at once, and no application.
-func newChassis(t *testing.T, config lab.Config, pause time.Duration) *chassis {
+func newChassis(t *testing.T, config lab.Config, load load) *chassis {
 	all := addresses(config.Cards)
 	c := &chassis{T: t, dir: t.TempDir(), checker: newChecker(all)}
 	for i, namespace := range labtest.New(t, config).Cards {
-		c.cards = append(c.cards, &card{Card: namespace, brief: brief{all[i], all, c.path(all[i].String()), pause}})
+		c.cards = append(c.cards, &card{Card: namespace, brief: brief{all[i], all, c.path(all[i].String()), load}})
 	}
 	c.broken, c.fail = context.WithCancelCause(context.Background())
 	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", c.dir, "../../ctl/midplanectl").CombinedOutput(); err != nil {

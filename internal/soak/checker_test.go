@@ -32,6 +32,7 @@ type entry struct {
 	Stream, Token uint64      `json:",omitempty"`
 	First, ID     uint64      `json:",omitempty"`
 	Repeat        bool        `json:",omitempty"`
+	Why           string      `json:",omitempty"`
 	Short         []shortfall `json:",omitempty"`
 }
 

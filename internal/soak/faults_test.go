@@ -16,6 +16,8 @@ type fault struct {
 	cause func(c *chassis, r *rand.Rand, on *card) (heal func())
 }
 
+const daemonKilled = "daemon killed"
+
 var faults = []fault{
 	{"loss", func(c *chassis, r *rand.Rand, on *card) func() {
 		share := r.Float64() * 0.4
@@ -44,10 +46,7 @@ var faults = []fault{
 	}},
 	{"daemon paused", func(c *chassis, _ *rand.Rand, on *card) func() { return c.pause(on.daemon) }},
 	{"application paused", func(c *chassis, _ *rand.Rand, on *card) func() { return c.pause(on.application) }},
-	{"daemon killed", func(c *chassis, _ *rand.Rand, on *card) func() {
-		if on == c.elder() {
-			return func() {}
-		}
+	{daemonKilled, func(c *chassis, _ *rand.Rand, on *card) func() {
 		on.daemon.kill()
 		return func() { c.startDaemon(on) }
 	}},
@@ -55,7 +54,7 @@ var faults = []fault{
 		on.application.kill()
 		return func() { c.startApplication(on) }
 	}},
-	{"switchover", func(c *chassis, r *rand.Rand, _ *card) func() {
+	{"switchover of the pair", func(c *chassis, r *rand.Rand, _ *card) func() {
 		c.order(c.cards[r.IntN(2)], orderSwitchover)
 		return func() {}
 	}},
@@ -93,6 +92,9 @@ func (c *chassis) disturb(r *rand.Rand) {
 	var heals []func()
 	for _, i := range victims {
 		f, on := faults[r.IntN(len(faults))], c.cards[i]
+		for f.name == daemonKilled && on == c.elder() {
+			f = faults[r.IntN(len(faults))]
+		}
 		c.record("%v: %s", on.Addr, f.name)
 		heal := f.cause(c, r, on)
 		heals = append(heals, func() {

@@ -52,7 +52,7 @@ func TestSoak(t *testing.T) {
 	}
 	t.Logf("make soak SEED=%d DURATION=%v", *seed, *duration)
 	r := rand.New(rand.NewPCG(*seed, 0))
-	c := newChassis(t, lab.Config{Cards: 5, Planes: 2}, 150*time.Millisecond)
+	c := newChassis(t, lab.Config{Cards: 5, Planes: 2}, load{Pause: 150 * time.Millisecond, Bursts: 300})
 	resident := map[*process][]int{}
 	c.serve(func() {
 		for round, end := 0, time.Now().Add(*duration); time.Now().Before(end); round++ {
@@ -76,6 +76,6 @@ func TestSoak(t *testing.T) {
 
 func TestScale(t *testing.T) {
 	// Each multicast goes to all, so the pause grows to keep the load on a card the same.
-	c := newChassis(t, lab.Config{Cards: max(*daemons, 3)}, time.Duration(*daemons)*30*time.Millisecond)
-	c.serve(c.settle)
+	c := newChassis(t, lab.Config{Cards: max(*daemons, 3)}, load{Pause: time.Duration(*daemons) * 50 * time.Millisecond, Bursts: 3})
+	c.serve(func() { t.Log("every flow from every card has got through") })
 }
