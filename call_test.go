@@ -194,7 +194,9 @@ func TestCloseLeavesNoGoroutineAndNoTimer(t *testing.T) {
 		r.counter(standby)
 		r.awaitProtected(counter, true)
 		first := r.mirror(card)
-		r.ok(r.ledger(active, addrs("1.2.1")).extend(r.ctx, 10))
+		l := r.ledger(active, addrs("1.2.1"))
+		r.ok(l.extend(r.ctx, 10))
+		r.madeGood(l, first)
 		first.stop()
 		r.stuckMirror(card)
 		for _, node := range []*midplane.Node{active, standby, card} {

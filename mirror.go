@@ -28,14 +28,14 @@ type Table interface {
 // Mirror keeps a table equal to that of a group's publisher, until ctx ends or
 // something fails. The group must come from one logical node.
 //
-// Whenever this member has missed messages, because it started late, restarted
-// or was dropped, it gets a snapshot from the publisher's [SnapshotSource], and
-// then the messages after exactly the last that the snapshot covers. It sets
-// those aside meanwhile, up to 64 MiB, and fails with [ErrCannotCatchUp] past
-// that. If the group has no source, it fails with the [*GapError].
+// At first, and whenever this member has missed messages, it gets a snapshot from
+// the publisher's [SnapshotSource], and then the messages after exactly the last
+// that the snapshot covers. It sets those aside meanwhile, up to 64 MiB, and
+// fails with [ErrCannotCatchUp] past that. If the group has no source, the table
+// starts empty, and missed messages end it with the [*GapError].
 //
 // A new publisher that resumes (see [WithResume]) needs no snapshot. Any other
-// starts the table from nothing.
+// starts the table afresh.
 func (n *Node) Mirror(ctx context.Context, group string, table Table) error {
 	live, err := n.openReceiver(control.ReceiverSpec{Name: group, Group: true, Eager: true, PID: os.Getpid()})
 	if err != nil {
@@ -118,11 +118,11 @@ func (m *mirror) begin(ctx context.Context, gap *GapError) error {
 	m.stop()
 	m.session = *gap
 	switch {
-	case gap.Last == 0:
+	case gap.Last == 0 && gap.snapshots == 0: // a source may have state that was never sent
 		m.behind, m.next = false, 1
 		m.table.Reset()
 		m.table.Synced(0)
-	case gap.First > gap.Last && !m.behind && m.next <= gap.First:
+	case gap.Last != 0 && gap.First > gap.Last && !m.behind && m.next <= gap.First:
 		m.table.Synced(gap.Last)
 	case gap.snapshots == 0:
 		return gap

@@ -87,9 +87,8 @@ func (r *rig) crash(node *midplane.Node) {
 type ledger struct {
 	*midplane.Group
 	sync.Mutex
-	last      uint64
-	padding   int
-	snapshots atomic.Int32
+	last    uint64
+	padding int
 }
 
 func (l *ledger) entry(n uint64) []byte {
@@ -97,7 +96,6 @@ func (l *ledger) entry(n uint64) []byte {
 }
 
 func (l *ledger) capture() iter.Seq[[]byte] {
-	l.snapshots.Add(1)
 	last := l.last
 	return func(yield func([]byte) bool) {
 		for n := uint64(1); n <= last && yield(l.entry(n)); {
@@ -223,12 +221,25 @@ func TestMirrorsJoinWithNoGapAndNoOverlap(t *testing.T) {
 	})
 }
 
+func TestAMirrorGetsStateThatWasNeverSent(t *testing.T) {
+	onEveryBackend(t, func(r *rig) {
+		a, b := r.twoCards()
+		c, l := r.mirror(b), &ledger{last: 3}
+		l.Group = r.group(a, addrs("1.2.1"), midplane.WithSnapshots(midplane.SnapshotSource{Lock: l, Capture: l.capture}))
+		r.ok(errors.Join(l.extend(r.ctx, 1), l.Flush(r.ctx)))
+		if r.ok(c.failure()); c.last.Load() != 4 {
+			r.Fatalf("after a flush the mirror has %d entries", c.last.Load())
+		}
+	})
+}
+
 func TestASnapshotHoldsNobodyUp(t *testing.T) {
 	onEveryBackend(t, func(r *rig) {
 		a, b, c := r.threeCards()
 		steady, first := r.mirror(b), r.mirror(c)
 		l := r.ledger(a, addrs("1.2.1", "1.3.1"), midplane.WithStallTime(midplane.Forever))
 		r.ok(l.extend(r.ctx, 10))
+		r.madeGood(l, steady, first)
 		first.stop()
 		stuck, open := r.stuckMirror(c)
 		r.ok(l.extend(r.ctx, 4000))
@@ -244,6 +255,7 @@ func TestALossIsForgivenEvenWhileAnotherMemberLags(t *testing.T) {
 	a, b, c := r.threeCards()
 	slow, first := r.mirror(b), r.mirror(c)
 	l := r.ledger(a, addrs("1.2.1", "1.3.1"))
+	r.madeGood(l, slow, first)
 	first.stop()
 	open := r.shut(&slow.gate)
 	r.ok(l.extend(r.ctx, 10))
@@ -300,6 +312,7 @@ func TestMirrorsFollowTheNextPublisher(t *testing.T) {
 		cards := addrs("1.2.1", "1.3.1")
 		steady, first := r.mirror(nodes[2]), r.mirror(nodes[3])
 		l := r.ledger(nodes[0], cards, midplane.WithResume())
+		r.madeGood(l, steady, first)
 		r.ok(l.extend(r.ctx, 500))
 
 		r.switchOver(nodes[0], nodes[1])
@@ -323,7 +336,7 @@ func TestMirrorsFollowTheNextPublisher(t *testing.T) {
 	})
 }
 
-func TestAFreshPublisherStartsMirrorsFromNothing(t *testing.T) {
+func TestAFreshPublisherStartsMirrorsAfresh(t *testing.T) {
 	onEveryBackend(t, func(r *rig) {
 		active, standby, card := r.pairAndCard()
 		c := r.mirror(card)

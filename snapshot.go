@@ -30,12 +30,14 @@ const (
 	maxSnapshots = 4
 	// snapshotStall is how long a mirror may go without taking any of its snapshot.
 	snapshotStall = 10 * time.Second
+	// snapshotGrace is short, since whoever closes a group may hold Lock.
+	snapshotGrace = time.Second
 )
 
 func snapshotService(token uint64) string { return fmt.Sprintf("midplane/snapshot/%016x", token) }
 
-// A SnapshotSource gives the state that a group's messages have built, to
-// members that missed some. See [Node.Mirror].
+// A SnapshotSource gives members the publisher's state: what it began with, and
+// what the group's messages have made of that. See [Node.Mirror].
 type SnapshotSource struct {
 	// Lock is what the publisher holds while it changes its state and sends the
 	// message that says so. One that resumes also holds it from before
@@ -108,7 +110,7 @@ func (p *snapshotter) serve(ctx context.Context) {
 // transfer brings one mirror up to date, and forgives what it had lost.
 func (p *snapshotter) transfer(ctx context.Context, to Addr, token uint64) error {
 	// Until a group is open, it is not known where its ids begin.
-	if err := p.group.awaitMembers(ctx, control.StateOpen); err != nil {
+	if err := p.group.awaitMembers(ctx, control.StateOpen); !p.group.is(control.StateOpen) {
 		return err
 	}
 	conn, err := p.group.node.connectQuietly(to, snapshotService(token))
@@ -202,7 +204,11 @@ func (p *snapshotter) await(ctx context.Context) error {
 	return nil
 }
 
-func (p *snapshotter) close() {
-	p.stop()
-	_ = p.requests.Close()
+// close gives the transfers that are under way a moment to finish.
+func (p *snapshotter) close() error {
+	defer p.requests.Close()
+	defer p.stop()
+	ctx, cancel := context.WithTimeout(context.Background(), snapshotGrace)
+	defer cancel()
+	return p.await(ctx)
 }

@@ -140,11 +140,15 @@ func (c *crew) await(addr midplane.Addr, what string, condition func(state) bool
 			c.Logf("%v last said %+v", addr, now)
 		}
 	}()
-	c.until(fmt.Sprint(addr, " ", what), func(*checker) bool {
-		said, _ := c.states.Load(c.processes[addr].Pid)
-		now, _ = said.(state)
-		return condition(now)
-	})
+	for met := false; !met; { // a long download is not stuck while it moves
+		sent := now.Sent
+		c.until(fmt.Sprint(addr, " ", what), func(*checker) bool {
+			said, _ := c.states.Load(c.processes[addr].Pid)
+			now, _ = said.(state)
+			met = condition(now)
+			return met || now.Sent != sent
+		})
+	}
 	return now
 }
 
