@@ -23,7 +23,7 @@ func bytesAt(name string, data C.const_bytes, size C.size_t) ([]byte, error) {
 	return array(name, (*byte)(data), size)
 }
 
-func goString(text *C.const_char) string { return C.GoString((*C.char)(text)) }
+func goString(text *C.const_char) string { return C.GoString(text) }
 
 // setText writes a C string, cut short if need be.
 func setText(field []C.char, text string) {

@@ -126,7 +126,7 @@ func newDaemon(t *testing.T, binary, addr string, key midplane.Key, capabilities
 	must(t, errors.Join(os.WriteFile(filepath.Join(dir, "midplane.toml"), []byte(config), 0o644), midplane.WriteKeyFile(keyFile, key),
 		os.Chown(keyFile, nobody, nobody), os.Chown(dir, nobody, nobody)))
 
-	args := append(setting(t, "ExecStart")[1:], "--socket", socket, "--link-tolerance=5s")
+	args := slices.Concat(setting(t, "ExecStart")[1:], []string{"--socket", socket, "--link-tolerance=5s"})
 	for i := range args {
 		args[i] = strings.Replace(args[i], "/etc/midplane", dir, 1)
 	}
