@@ -17,15 +17,13 @@ import (
 	"github.com/midplane-net/midplane/midplanetest"
 )
 
-const routes, updates = 50_000, 100_000
-
 func main() {
-	if err := run(); err != nil {
+	if err := run(50_000, 100_000); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run() error {
+func run(routes, updates uint64) error {
 	ctx, stop := context.WithTimeout(context.Background(), time.Minute)
 	defer stop()
 	chassis := midplanetest.New()

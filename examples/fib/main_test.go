@@ -3,7 +3,7 @@ package main
 import "testing"
 
 func TestTablesEndEqual(t *testing.T) {
-	if err := run(); err != nil {
+	if err := run(1000, 2000); err != nil {
 		t.Fatal(err)
 	}
 }
