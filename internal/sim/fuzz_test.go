@@ -146,7 +146,7 @@ func (s *siege) forge(in *script, traitor *Card) {
 	f.Seq += wire.Seq(in.next()%4) + wire.Seq(in.next()/240)<<(in.next()%64)
 	payload := make([]byte, in.next()*in.next()%full)
 	in.alter(payload[:min(len(payload), 8)])
-	frame := append(f.Bytes[:s.Settings.Ethernet.Size()], make([]byte, mtu)...)
+	frame := slices.Concat(f.Bytes[:s.Settings.Ethernet.Size()], make([]byte, mtu))
 	body := frame[s.Settings.Ethernet.Size():]
 	f.Data.Put(body)
 	in.alter(body[wire.HeaderSize:wire.DataHeaderSize])

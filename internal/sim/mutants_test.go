@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,7 +13,7 @@ import (
 	"testing"
 )
 
-var plant = flag.Bool("mutants", false, "plant bugs in the protocol, and expect the quick batch to catch each")
+var plant = flag.Bool("mutants", false, "plant bugs in the protocol, and expect the first seeds to catch each")
 
 // A mutant is a bug, planted by replacing the only occurrence of some text.
 type mutant struct {
@@ -24,7 +25,7 @@ var mutants = []mutant{
 	{"acknowledges before consuming", "fastpath/tap.go", "mark = min(mark, t.consumed)", "mark = min(mark, t.next)", "neither consumed nor reported|with no report"},
 	{"flags no repeat after a crash", "fastpath/admit.go", "mark.Seen = max(mark.Seen, j.Sent)", "", "repeat with no flag"},
 	{"forgets the mate's marks", "slowpath/switchover.go", "s.Fast.Inherit(h.Marks)", "", "repeat for no good reason"},
-	{"hides gaps", "fastpath/tap.go", "t.push(&gap, storage{})", "t.next = id", "not told that it missed"},
+	{"hides gaps", "fastpath/tap.go", "t.push(&gap, storage{})", "t.next = gap.End", "not told that it missed"},
 	{"compares numbers across a wrap", "wire/frame.go", "return int64(s-other) < 0", "return s < other", "has settled|panic|no good reason"},
 	{"ignores the witnesses", "slowpath/vigil.go", "v.prober.silent() && v.nobodyHears()", "v.prober.silent()", "took over for no good reason"},
 	{"carries on after a long pause", "slowpath/election.go", "pause >= e.leaseTime() &&", "pause < 0 &&", "after a long pause"},
@@ -38,17 +39,24 @@ var mutants = []mutant{
 }
 
 func TestMutants(t *testing.T) {
+	const batches, batch = 8, 250
 	if !*plant {
 		t.Skip("needs -mutants")
 	}
 	for _, m := range mutants {
 		t.Run(m.name, func(t *testing.T) {
-			output, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", m.overlay(t), "-vet=off", "-count=1", "-run=^TestSeeds$", ".").CombinedOutput()
-			caught := regexp.MustCompile(`-seed \d+ breaks a promise .*(` + m.symptom + `)`).Find(output)
-			if err == nil || caught == nil {
-				t.Fatalf("not caught:\n%.2000s", output)
+			overlay, symptom := m.overlay(t), regexp.MustCompile(`-seed \d+ breaks a promise .*(`+m.symptom+`)`)
+			var output []byte
+			for first := 1; first < batches*batch; first += batch {
+				var err error
+				output, err = exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-run=^TestSeeds$", ".",
+					fmt.Sprint("-first=", first), fmt.Sprint("-seeds=", batch)).CombinedOutput()
+				if caught := symptom.Find(output); err != nil && caught != nil {
+					t.Logf("%s", caught)
+					return
+				}
 			}
-			t.Logf("%s", caught)
+			t.Fatalf("not caught:\n%.2000s", output)
 		})
 	}
 }

@@ -119,6 +119,19 @@ func TestFramesOutlastTheWaitForADeadRelay(t *testing.T) {
 	s.awaitLast(time.Second, 5, lineC)
 }
 
+func TestStraysFromADeadRelayCarryNobodyAhead(t *testing.T) {
+	s, p := newTable(newScene(t, rp1, rp2, lineA, lineB, lineC), lines(3)...)
+	s.scatter(p, map[wire.Addr]wire.Seq{lineB: 2, lineC: 1})
+	second := s.sent(wire.KindData, rp1)[1].Seq
+	s.Card(rp1).Crash()
+	s.Lose = func(f *Frame, to wire.Addr) bool { return f.Kind == wire.KindData && (to == lineB || f.Seq == second) }
+	s.run(100 * ms)
+	s.Card(lineA).Crash()
+	s.Lose = nil
+	s.run(time.Second)
+	s.awaitLast(0, 3, lineB, lineC)
+}
+
 func TestNextActiveForgetsWhatOnlyADeadMemberHad(t *testing.T) {
 	s, p := newTable(newScene(t, rp1, rp2, lineA, lineB), lineA, lineB)
 	s.scatter(p, map[wire.Addr]wire.Seq{lineB: 1})
