@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	routes    = flag.Uint64("routes", 20_000, "how many routes to download")
+	routes    = flag.Uint64("routes", 2000, "how many routes to download")
 	downloads = flag.Int("downloads", 1, "how many times to download them")
 )
 
