@@ -240,6 +240,8 @@ func (card *Card) tap(plane int, outgoing bool, frame []byte) {
 	}
 	if h.Kind == wire.KindData && h.Source == card.Addr {
 		card.checkSending(card.publishers[h.Lane-1], wire.ParseData(body).Authority)
+	} else if h.Kind == wire.KindData {
+		c.relayed[origin{h.Source, h.Lane}] = true
 	}
 	if c.Trace != nil && plane == 0 {
 		c.tracef("  %v", Decode(frame, c.now))

@@ -66,6 +66,7 @@ type Chassis struct {
 	cards    []*Card // that are running
 	byTag    map[wire.Tag]*Card
 	byStream map[uint64]*Publisher
+	relayed  map[origin]bool
 	blocked  map[[2]wire.Addr]int
 	borrowed []*[]byte
 
@@ -86,8 +87,9 @@ func New(config Config) *Chassis {
 	config.Settings = config.Settings.WithDefaults()
 	c := &Chassis{
 		Config: config, clock: clock{now: time.Second},
-		rand:  rand.New(rand.NewPCG(config.Seed, 1)),
-		byTag: map[wire.Tag]*Card{}, byStream: map[uint64]*Publisher{}, blocked: map[[2]wire.Addr]int{}, nonces: map[nonce]uint64{},
+		rand:    rand.New(rand.NewPCG(config.Seed, 1)),
+		relayed: map[origin]bool{},
+		byTag:   map[wire.Tag]*Card{}, byStream: map[uint64]*Publisher{}, blocked: map[[2]wire.Addr]int{}, nonces: map[nonce]uint64{},
 	}
 	for range config.Planes {
 		network := memnet.New(c.Now, c.rand)

@@ -78,6 +78,12 @@ func (card *Card) noteTerm(holder wire.Addr, counter uint32) {
 	}
 }
 
+// An origin is a stream as its frames name it.
+type origin struct {
+	source wire.Addr
+	lane   wire.Lane
+}
+
 // A fence holds, for each logical node, the highest term under which one
 // application has had a message of it.
 type fence map[wire.Addr]wire.Term
@@ -95,7 +101,9 @@ func (s *Subscriber) checkAuthority(item *Item, p *Publisher) {
 		return
 	}
 	node, term := item.From.Node(), wire.NewTerm(item.Authority.Term, item.From)
-	if a := card.accepted[node]; p.card.held < a.term && p.holds(item) && p.messages[item.ID].sentAt > a.at && !p.Is(control.StateRetired) {
+	// What a member took before it heard of the new term, the others get from it.
+	relayed := c.relayed[origin{item.From, wire.Lane(item.Stream - uint64(item.Sender))}]
+	if a := card.accepted[node]; !relayed && p.card.held < a.term && p.holds(item) && p.messages[item.ID].sentAt > a.at && !p.Is(control.StateRetired) {
 		c.failf("%v got %d of %v under term %#x, after accepting %#x", s, item.ID, p, term, a.term)
 	}
 	switch highest := s.fence[node]; {
