@@ -121,8 +121,8 @@ func (c *caller) end(done *call) {
 // dispatch runs until the node closes its receiver. A gap is a lost reply, which
 // its call finds out for itself.
 func (c *caller) dispatch(replies *Receiver) {
-	for m := range replies.Messages(context.Background()) {
-		if len(m.Data) < replyHeaderSize {
+	for m, err := range replies.Messages(context.Background()) {
+		if err != nil || len(m.Data) < replyHeaderSize {
 			continue
 		}
 		c.mu.Lock()

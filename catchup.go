@@ -50,7 +50,7 @@ func (m *mirror) catchUp(ctx context.Context, asked func()) error {
 	if err != nil {
 		return err
 	}
-	defer snapshot.Close()
+	defer func() { _ = snapshot.Close() }()
 	err = m.request(ctx, token)
 	if asked(); err != nil {
 		return err

@@ -41,7 +41,7 @@ func (n *Node) Mirror(ctx context.Context, group string, table Table) error {
 	if err != nil {
 		return err
 	}
-	defer live.Close()
+	defer func() { _ = live.Close() }()
 	ctx, fail := context.WithCancelCause(ctx)
 	m := &mirror{node: n, table: table, fail: fail, stop: func() {}}
 	defer func() { m.stop() }()

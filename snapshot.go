@@ -86,8 +86,8 @@ func (s *Sender) serveSnapshots(source SnapshotSource, token uint64) error {
 // it sets any message aside, so a flush that sees the message consumed also
 // sees the transfer.
 func (p *snapshotter) serve(ctx context.Context) {
-	for m := range p.requests.Messages(ctx) {
-		if len(m.Data) != 8 {
+	for m, err := range p.requests.Messages(ctx) {
+		if err != nil || len(m.Data) != 8 {
 			continue
 		}
 		token, done := binary.BigEndian.Uint64(m.Data), make(chan struct{})
@@ -117,7 +117,7 @@ func (p *snapshotter) transfer(ctx context.Context, to Addr, token uint64) error
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	last, err := p.deliver(ctx, conn)
 	if errors.Is(err, ErrTooLarge) {
 		return conn.TrySend(append([]byte{snapshotFailure}, err.Error()...))
@@ -206,7 +206,7 @@ func (p *snapshotter) await(ctx context.Context) error {
 
 // close gives the transfers that are under way a moment to finish.
 func (p *snapshotter) close() error {
-	defer p.requests.Close()
+	defer func() { _ = p.requests.Close() }()
 	defer p.stop()
 	ctx, cancel := context.WithTimeout(context.Background(), snapshotGrace)
 	defer cancel()

@@ -49,7 +49,7 @@ func (f *follower) run(ctx context.Context, beacons *midplane.Sender) error {
 	if err != nil {
 		return err
 	}
-	defer records.Close()
+	defer func() { _ = records.Close() }()
 
 	ctx, fail := context.WithCancelCause(ctx)
 	var beaconing sync.WaitGroup

@@ -38,11 +38,11 @@ func (r *replica) lead(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer beacons.Close()
+	defer func() { _ = beacons.Close() }()
 	if l.inbox, err = r.node.Listen(r.name); err != nil {
 		return err
 	}
-	defer l.inbox.Close() // which leaves what is unconfirmed to the next active
+	defer func() { _ = l.inbox.Close() }() // which leaves what is unconfirmed to the next active
 
 	ctx, fail := context.WithCancelCause(ctx)
 	var helpers sync.WaitGroup

@@ -27,7 +27,7 @@ func run(routes, updates uint64) error {
 	ctx, stop := context.WithTimeout(context.Background(), time.Minute)
 	defer stop()
 	chassis := midplanetest.New()
-	defer chassis.Close()
+	defer func() { _ = chassis.Close() }()
 	chassis.SetFaults(midplanetest.Faults{Loss: 0.01})
 	boot := func(addr midplane.Addr) *midplane.Node {
 		node, err := chassis.Open(midplane.Config{Addr: addr})

@@ -40,7 +40,7 @@ func (rp *routeProcessor) publish(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer fib.Close()
+	defer func() { _ = fib.Close() }()
 
 	// The cards agree on how far the last active got, so there is no new download.
 	next, err := rp.resume(ctx, fib)
