@@ -45,7 +45,7 @@ func WithPriority(priority Priority) Option {
 }
 
 // WithQueueSize sets how many bytes of messages may wait to be sent: a power of
-// two from 64 KiB to 64 MiB. The default is 256 KiB.
+// two from 64 KiB to 64 MiB. The default is 512 KiB.
 func WithQueueSize(bytes int) Option {
 	return func(o *options) { o.QueueBytes = bytes }
 }

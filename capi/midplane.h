@@ -110,7 +110,7 @@ typedef enum { MIDPLANE_NORMAL, MIDPLANE_ELEVATED, MIDPLANE_HIGH, MIDPLANE_URGEN
 /* Zero is each field's default, and NULL stands for all zeros. */
 typedef struct {
 	midplane_priority priority;
-	uint32_t queue_size; /* a power of two from 64 KiB to 64 MiB; 256 KiB */
+	uint32_t queue_size; /* a power of two from 64 KiB to 64 MiB; 512 KiB */
 	int hold_ms;         /* a connection keeps messages this long with no listener; 60 s */
 	int stall_ms;        /* a group drops a member that consumes nothing for this long; 10 s */
 	int max_lag_ms;      /* a group drops a member this far behind another; never */

@@ -49,7 +49,7 @@ func (s *Sender) ChangeMembers(add, remove []wire.Addr) error {
 	case s.group == 0:
 		return errors.New("midplane: only a group has members")
 	case len(s.members)+len(add) > 2*control.MaxPeers:
-		return fmt.Errorf("%w: a group has at most %d members", control.ErrLimit, control.MaxPeers)
+		return fmt.Errorf("%w: a group names at most %d processors", control.ErrLimit, 2*control.MaxPeers)
 	}
 	for _, addr := range add {
 		s.name(addr, true)

@@ -37,6 +37,7 @@ type Receiver struct {
 	parcels    ring.Deque[parcel]
 	pushed     int    // parcels that the sink has taken
 	end        uint32 // the position after the last parcel
+	collected  uint32 // the consumed position, as last seen
 	generation uint32
 	lease      time.Duration // as last published
 	busy       bool          // in path.busy
@@ -136,7 +137,10 @@ func (r *Receiver) collect() {
 	consumed := r.cursors.Consumed()
 	if position, late, ok := r.cursors.Returned(); ok {
 		r.returned(position, late)
+	} else if consumed == r.collected { // most are, of many that are busy
+		return
 	}
+	r.collected = consumed
 	for r.pushed > 0 {
 		oldest := r.parcels.At(0)
 		passed := oldest.before(consumed)

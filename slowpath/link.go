@@ -234,6 +234,10 @@ func (ls *links) tick() (anyone bool) {
 		if peer.Up && (l.silent >= absentTicks || l.silent >= breakTicks && l.state >= accepted) {
 			ls.lose(peer, "silent")
 		}
+		// A peer with a longer tolerance speaks more rarely unasked.
+		if peer.Up && (l.silent >= absentTicks*2/3 || l.silent >= breakTicks/2 && l.state == linked) {
+			ls.signal(peer, wire.SignalPing, 0)
+		}
 		if l.state == linked && (ls.ticks%keepaliveTicks == 0 || l.silent >= keepaliveTicks) {
 			ls.signal(peer, wire.SignalKeepalive, 0)
 		}

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"encoding/binary"
 	"math/bits"
 	"slices"
 )
@@ -26,18 +27,15 @@ func (c *codec) take(n int) []byte {
 }
 
 func number[T ~uint8 | ~uint16 | ~uint32 | ~uint64](c *codec, v *T) {
-	width := bits.Len64(uint64(^T(0)))
+	var word [8]byte
+	field := word[len(word)-bits.Len64(uint64(^T(0)))/8:]
 	if c.writing {
-		for shift := width - 8; shift >= 0; shift -= 8 {
-			c.bytes = append(c.bytes, byte(uint64(*v)>>shift))
-		}
-		return
+		binary.BigEndian.PutUint64(word[:], uint64(*v))
+		c.bytes = append(c.bytes, field...)
+	} else {
+		copy(field, c.take(len(field)))
+		*v = T(binary.BigEndian.Uint64(word[:]))
 	}
-	var value uint64
-	for _, b := range c.take(width / 8) {
-		value = value<<8 | uint64(b)
-	}
-	*v = T(value)
 }
 
 func (c *codec) flag(v *bool) {

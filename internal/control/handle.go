@@ -15,7 +15,7 @@ import (
 // The bounds and the default of a send queue's size in bytes.
 const (
 	MinQueue     = 64 << 10
-	DefaultQueue = 256 << 10
+	DefaultQueue = 512 << 10
 	MaxQueue     = 64 << 20
 )
 

@@ -72,7 +72,7 @@ func (p *pace) tempo(now time.Duration) fastpath.Tempo {
 		p.close = 0
 	}
 	switch {
-	case p.close >= closeKicks:
+	case p.close >= closeKicks || p.handedOff.Load(): // behind a batch, waiting costs nothing
 		return fastpath.Burst
 	case gap < steadyGap || sentAt == 0:
 		return fastpath.Steady

@@ -66,7 +66,7 @@ func (d *Driver) kick(stream *fastpath.Sender) {
 	d.mu.Lock()
 	now := clock.Now()
 	tempo := d.pace.tempo(now)
-	if tempo != fastpath.Burst && !d.pace.handedOff.Load() {
+	if tempo != fastpath.Burst {
 		d.pace.streak = 0 // what comes next may be an answer
 	}
 	_ = d.finish(now, func(*engine.Engine) { stream.Kick(tempo) }) // Wait reports a stopped node

@@ -35,7 +35,7 @@ func Top(before, now Snapshot) string {
 		}
 		return float64(grown) / now.Time.Sub(before.Time).Seconds()
 	}
-	duplicates := rate("dropped_duplicate") + rate("dropped_replayed") // with two planes, every other frame
+	duplicates := rate("dropped_duplicate") + rate("dropped_replayed")
 	fmt.Fprintf(&b, "frames/s: %.0f in, %.0f out, %.0f repairs, %.0f duplicates, %.0f dropped; %d of %d frames free\n",
 		rate("frames_received"), rate("frames_sent"), rate("repairs"), duplicates, max(rate("dropped_")-duplicates, 0), s.FreeFrames, s.Frames)
 	for _, p := range s.Planes {
