@@ -26,10 +26,11 @@ type feedback struct {
 	touched   bool // in path.changed
 	forgotten bool
 
-	owed    bool   // an ACK, or without a session a leave, is due at once
-	unacked uint64 // messages
-	flush   uint64 // the sender waits for the messages below it
-	ackAt   time.Duration
+	owed      bool          // an ACK, or without a session a leave, is due at once
+	unacked   uint64        // messages
+	flush     uint64        // the sender waits for the messages below it
+	arrivedAt time.Duration // the latest frame
+	ackAt     time.Duration
 	// keepingSince is since when frames have been kept with no news, or zero.
 	keepingSince time.Duration
 	reminding    bool
@@ -57,6 +58,7 @@ func (in *inbound) touch() {
 }
 
 func (in *inbound) noteArrival(s *slot, header wire.Data) {
+	in.arrivedAt = in.path.Now
 	urgent := in.conditions.Priority != 0 && header.Priority >= in.conditions.Priority
 	// A repair lets the sender's window move, and it may be stuck there.
 	in.owed = in.owed || header.AckNow || urgent || s.asks > 0 && in.window.Len() > maxWindow/4
@@ -201,10 +203,12 @@ func (in *inbound) ackIfDue() time.Duration {
 	case in.owed, news && windowUpdate,
 		c.Messages != 0 && in.unacked >= uint64(c.Messages),
 		in.flush > in.toldConsumed && consumed >= in.flush,
-		in.ackAt != 0 && p.Now >= in.ackAt:
+		// Within reason, the turn that delivers a message leaves this to the next,
+		// so that an answer need not wait for it.
+		in.ackAt != 0 && (p.Now >= in.ackAt && p.Now > in.arrivedAt || p.Now >= in.ackAt+ackGather):
 		in.sendAck(limit, consumed)
 	case in.ackAt != 0:
-		return in.ackAt
+		return max(in.ackAt, p.Now+time.Microsecond)
 	}
 	return control.Never
 }

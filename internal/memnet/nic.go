@@ -2,6 +2,7 @@ package memnet
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -11,11 +12,23 @@ import (
 )
 
 const (
-	minFrame = 60
-	headroom = 64
-	// transmitRing is the most frames that may await completion.
-	transmitRing = 1024
+	minFrame    = 60
+	headroom    = 64
+	defaultRing = 1024
 )
+
+// Quirks are what some NICs do and others do not.
+type Quirks struct {
+	StripsVLAN bool
+	// Ring, unless zero, is the most frames that may await completion.
+	Ring int
+	// CarrierLag is how late a change of carrier is reported.
+	CarrierLag time.Duration
+	// Filters, unless zero, is the most multicast addresses that can be joined.
+	Filters int
+}
+
+var errNoFilter = errors.New("memnet: no multicast filter left")
 
 // NICConfig describes a NIC.
 type NICConfig struct {
@@ -28,6 +41,7 @@ type NICConfig struct {
 	Frames, Fill int
 	// Latency bounds how late the NIC reads a frame, and how much later it completes it.
 	Latency time.Duration
+	Quirks
 	// Memory, if set, is reused for the pool. It must be MemorySize long.
 	Memory []byte
 	// Interrupt is called, under the network's lock, when a frame has arrived
@@ -46,6 +60,7 @@ type NIC struct {
 	network  *Network
 	pool     *ring.Pool
 	carrier  atomic.Bool
+	reported atomic.Bool // the carrier, as its driver has it
 	readable atomic.Bool
 
 	// The rest is under the network's lock.
@@ -71,6 +86,7 @@ func (n *Network) Plug(config NICConfig) *NIC {
 	}
 	nic := &NIC{NICConfig: config, network: n, pool: ring.NewPool(config.Memory, config.frameSize()), groups: map[wire.MAC]int{}}
 	nic.carrier.Store(true)
+	nic.reported.Store(true)
 	nic.refill()
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -87,6 +103,7 @@ func (c *NIC) Unplug() {
 	defer c.network.mu.Unlock()
 	c.unplugged = true
 	c.carrier.Store(false)
+	c.reported.Store(false)
 	c.network.nics = slices.DeleteFunc(c.network.nics, func(other *NIC) bool { return other == c })
 }
 
@@ -95,7 +112,15 @@ func (c *NIC) SetCarrier(up bool) {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
 	c.carrier.Store(up && !c.unplugged)
-	c.Interrupt()
+	report := func() {
+		c.reported.Store(c.carrier.Load())
+		c.Interrupt()
+	}
+	if c.CarrierLag == 0 {
+		report()
+	} else {
+		c.network.schedule(c.network.now()+c.CarrierLag, report)
+	}
 }
 
 // Inject sends a frame from the NIC's port, as another program on its card could.
@@ -121,7 +146,7 @@ func (c *NIC) MAC() [6]byte { return c.Address }
 func (c *NIC) MTU() int { return c.NICConfig.MTU }
 
 // Carrier implements engine.NIC.
-func (c *NIC) Carrier() bool { return c.carrier.Load() }
+func (c *NIC) Carrier() bool { return c.reported.Load() }
 
 // Readable implements engine.NIC.
 func (c *NIC) Readable() bool { return c.readable.Load() }
@@ -135,6 +160,9 @@ func (c *NIC) Leave(group [6]byte) error { return c.countGroup(group, -1) }
 func (c *NIC) countGroup(group wire.MAC, change int) error {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
+	if c.Filters != 0 && len(c.groups) == c.Filters && c.groups[group] == 0 {
+		return errNoFilter
+	}
 	if c.groups[group] += change; c.groups[group] == 0 {
 		delete(c.groups, group)
 	}
@@ -159,7 +187,7 @@ func (c *NIC) AnswerProbes(addr, token uint32, until time.Duration) {
 func (c *NIC) Transmit(packets []ring.Packet) int {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
-	n := min(len(packets), transmitRing-c.outstanding)
+	n := min(len(packets), cmp.Or(c.Ring, defaultRing)-c.outstanding)
 	c.queued = append(c.queued, packets[:n]...)
 	c.outstanding += n
 	return n
@@ -232,6 +260,9 @@ func (c *NIC) admits(frame []byte) bool {
 func (c *NIC) arrive(frame []byte) {
 	if !c.carrier.Load() || c.answered(frame) || c.stalled {
 		return
+	}
+	if _, body, _ := wire.StripEthernet(frame); c.StripsVLAN && len(frame)-len(body) > 14 {
+		frame = slices.Concat(frame[:12], frame[16:])
 	}
 	last := len(c.fill) - 1
 	packet := ring.Packet{Frame: c.fill[last], Offset: headroom, Length: uint16(len(frame))}

@@ -71,7 +71,7 @@ func (c *Chassis) Boot(addr wire.Addr, mtu int) *Card {
 	var nics []engine.NIC
 	for i, plane := range c.planes {
 		config := memnet.NICConfig{
-			Owner: addr, Address: mac(addr, i), MTU: mtu, Latency: c.Latency, Interrupt: card.wake,
+			Owner: addr, Address: mac(addr, i), MTU: mtu, Latency: c.Latency, Quirks: c.Quirks, Interrupt: card.wake,
 			Frames: settings.Frames() - 2*(control.MaxStreams-c.Streams) + c.Fill, Fill: c.Fill,
 		}
 		config.Memory = c.borrow(config.MemorySize())

@@ -43,6 +43,7 @@ type Config struct {
 	// Streams is how many streams each card has frames for, and Fill how many
 	// frames its NIC receives into.
 	Streams, Fill int
+	Quirks        memnet.Quirks
 	// Trace, if set, is told of all that happens.
 	Trace io.Writer
 }

@@ -218,3 +218,13 @@ func TestDatagramsNeedNoLinkAndProbeTheOtherProcessor(t *testing.T) {
 		equal(s, "links", len(s.events(lineA, inspect.LinkUp)), 0)
 	}
 }
+
+func TestCardsWithDifferentTolerancesKeepTheirLink(t *testing.T) {
+	s := newScene(t, rp1, rp2, lineB)
+	s.Settings.LinkTolerance, s.Settings.HangTimeout = 20*time.Second, 20*time.Second
+	s.boot(lineA)
+	p, _, _ := s.link(lineA)
+	s.run(30 * time.Second)
+	s.deliver(p, 1, 8)
+	equal(s, "peers lost", len(s.events(rp1, inspect.PeerDown))+len(s.events(lineB, inspect.PeerDown)), 0)
+}

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/wire"
 )
 
@@ -203,4 +205,22 @@ func TestReplayAndReorderCopyNothing(t *testing.T) {
 	for _, item := range on2.items {
 		s.expect(entered[&item.Data[0]], "message %d is not where the NIC put it", item.ID)
 	}
+}
+
+func TestAMemberWithNoFilterLeftRefusesAGroupUntilOneIsFree(t *testing.T) {
+	s := newScene(t, rp1)
+	s.Quirks.Filters = 2 // the chassis's, and one
+	s.boot(lineA)
+	spec := control.NewSenderSpec(inspect.Group, "first")
+	spec.Members = []wire.Addr{lineA}
+	first, _ := s.group(rp1, spec)
+
+	spec.Name = "second"
+	s.app(lineA, spec.Name, true)
+	second := s.Card(rp1).Publish(spec, 0)
+	second.Send(1, 8, 0)
+	s.run(100 * ms)
+	equal(s, "reason", second.Report().Members[0].Reason, wire.ReasonFull.String())
+	first.Close()
+	s.deliver(second, 1, 8)
 }

@@ -86,6 +86,9 @@ func newRun(seed uint64, trace io.Writer) *run {
 		r.tolerance = time.Second
 	}
 	r.Latency, r.Streams, r.Fill = pick(r, 0, 10*time.Microsecond, 50*time.Microsecond), 64, pick(r, 32, 256, 256)
+	if seed%7 == 6 {
+		r.Quirks = memnet.Quirks{StripsVLAN: true, Ring: pick(r, 8, 64), CarrierLag: pick(r, 0, 5*time.Millisecond)}
+	}
 	r.Settings = control.Settings{
 		Keys:            []wire.Key{pick(r, wire.Key{1}, wire.Key{1}, wire.InsecureKey)},
 		Ethernet:        wire.Ethernet{VLAN: pick[uint16](r, 0, 0, 7)},
