@@ -155,9 +155,13 @@ func (r *rig) hold(receiver *midplane.Receiver, count int) []midplane.Message {
 
 func (r *rig) gap(receiver *midplane.Receiver, first, last uint64) {
 	r.Helper()
-	m, err := nextOf(r.ctx, receiver)
-	if gap, ok := errors.AsType[*midplane.GapError](err); !ok || gap.First != first || gap.Last != last {
-		r.Fatalf("got message %d and error %v, want a gap from %d to %d", m.ID, err, first, last)
+	for next := first; next <= last; { // a member that had to join twice is told in two parts
+		m, err := nextOf(r.ctx, receiver)
+		gap, ok := errors.AsType[*midplane.GapError](err)
+		if !ok || gap.First != next || gap.Last > last {
+			r.Fatalf("got message %d and error %v, want a gap from %d to %d", m.ID, err, next, last)
+		}
+		next = gap.Last + 1
 	}
 }
 

@@ -65,6 +65,7 @@ type member struct {
 	reached     uint64 // messages below it may have reached it in earlier sessions
 	hasRecalled bool
 	wantsStable bool
+	toldStable  wire.Seq
 
 	membership
 	loss *loss
@@ -206,7 +207,8 @@ func (m *member) checkStall() {
 // to a poll names what is missing, and the window.
 func (m *member) pollIfOverdue() {
 	s, now := m.sender, m.sender.path.Now
-	if m.wantsStable {
+	// Frames kept for the others may be all that closes its window.
+	if m.wantsStable || s.group != 0 && !s.sent.Before(m.limit) && m.received == s.sent && m.toldStable != s.sent && s.replay.received == s.sent {
 		m.poll()
 	}
 	// A closed window is probed even with nothing to send: kept frames may be what
@@ -241,7 +243,7 @@ func (m *member) poll() {
 	p.poll = wire.Poll{Session: m.offer.Session, Next: s.sent, Flush: m.flushAsked, Stable: s.replay.received}
 	p.Wire.Send(m.peer, &p.poll)
 	p.Counters[control.PollsSent]++
-	m.wantsStable = false
+	m.wantsStable, m.toldStable = false, p.poll.Stable
 }
 
 func (m *member) pollAt() time.Duration {

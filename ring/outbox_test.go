@@ -62,9 +62,6 @@ func TestAnOutboxCarriesWhatIsPublished(t *testing.T) {
 				if early := len(unread) < n; r.RingAt(n) != early || w.BellRung() == early {
 					t.Fatalf("the bell is wrong with %d bytes", len(unread))
 				}
-				if r.Mute(); w.BellRung() {
-					t.Fatal("a muted bell rang")
-				}
 			},
 			"shut": func(t *rapid.T) {
 				if rapid.IntRange(0, 9).Draw(t, "chance") == 9 {

@@ -130,6 +130,9 @@ func (p *Path) Hello(sender *control.Peer, h *wire.Hello, seq wire.Seq) {
 		known.Station, known.MTU = sender.Station, sender.MTU
 		p.links.heard(known)
 		p.routes.observe(known, h.Status, p.Uses(control.ByHello))
+		if h.Status.Role.HoldsTerm() && h.Status.Term < known.Route.Term { // with no link, nothing else would tell it
+			p.Misled(known)
+		}
 	case !d.spend(sender.Addr, h.Answer):
 		d.challenge(sender, h.Challenge)
 		return

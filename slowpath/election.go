@@ -243,6 +243,9 @@ func (p *Path) SetRole(role wire.Role) error {
 	case p.discovery.listening():
 		return errors.New("midplane: the processor is still starting: check its carrier")
 	case role == wire.Active && current != wire.Active:
+		if current == wire.Suspended { // the mate may have had the role meanwhile, so its streams end
+			e.standBy(why)
+		}
 		e.takeOver(why)
 	case role == wire.Standby && current != wire.Standby:
 		p.switchover.abandon("the role was " + why)

@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -58,7 +57,7 @@ func (v values) add(name, value string) { v[name] = append(v[name], value) }
 var (
 	decodedHeading = regexp.MustCompile(`(\S+) > \S+  (\w+) (.*), (\d+) bytes$`)
 	decodedField   = regexp.MustCompile(`([\w.]+)(?:=("[^"]*"|\[[^]]*]|\S+))?`)
-	decodedMember  = regexp.MustCompile(`([A-Z]\w+):(\d+)`)
+	decodedMember  = regexp.MustCompile(`(\w+)=(\w+)`)
 	decodedMessage = regexp.MustCompile(`^message, (?:first \d+ of )?(\d+) bytes: "(.*)"$`)
 	decodedRest    = regexp.MustCompile(`^\d+ more bytes: "(.*)"$`)
 )
@@ -93,7 +92,7 @@ func (v values) addDecoded(part, fields string) {
 			v.add(m[1], value)
 		case strings.HasPrefix(value, "[{"):
 			for _, member := range decodedMember.FindAllStringSubmatch(value, -1) {
-				v.add(name+"."+strings.ToLower(member[1]), member[2])
+				v.add(name+"."+member[1], member[2])
 			}
 		case strings.HasPrefix(value, "["):
 			v[name] = strings.Fields(strings.Trim(value, "[]"))
@@ -131,9 +130,6 @@ func (v values) addDissected(i item) {
 		v.add(name, string(text))
 	case name == "hello.incarnation":
 		v.add(name, i.Bytes[:16])
-	case name == "handover.marks.sender":
-		tag, _ := strconv.ParseUint(i.Show, 0, 64)
-		v.add(name, fmt.Sprint(tag))
 	default:
 		v.add(name, strings.TrimPrefix(i.Show, "0x"))
 	}

@@ -10,12 +10,10 @@ import (
 // A Bell wakes the goroutines that wait for a condition. It costs one load
 // while there are none, and no allocation when there are.
 type Bell struct {
-	waiting atomic.Int32
-	mu      sync.Mutex
-	parked  []chan struct{}
+	waiting       atomic.Int32
+	mu            sync.Mutex
+	parked, spare []chan struct{}
 }
-
-var wakeups = sync.Pool{New: func() any { return make(chan struct{}, 1) }}
 
 // Ring has every waiter check its condition, and reports whether there was any.
 func (b *Bell) Ring() bool {
@@ -35,11 +33,7 @@ func (b *Bell) Ring() bool {
 
 // Wait returns true once ready does, or false if ctx or stop ends first.
 func (b *Bell) Wait(ctx context.Context, stop <-chan struct{}, ready func() bool) bool {
-	wakeup := wakeups.Get().(chan struct{})
-	b.mu.Lock()
-	b.parked = append(b.parked, wakeup)
-	b.waiting.Add(1)
-	b.mu.Unlock()
+	wakeup := b.enter()
 	defer b.leave(wakeup)
 
 	for !ready() {
@@ -54,11 +48,23 @@ func (b *Bell) Wait(ctx context.Context, stop <-chan struct{}, ready func() bool
 	return true
 }
 
+func (b *Bell) enter() (wakeup chan struct{}) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if last := len(b.spare) - 1; last >= 0 {
+		wakeup, b.spare = b.spare[last], b.spare[:last] // a leftover signal costs one more check
+	} else {
+		wakeup = make(chan struct{}, 1)
+	}
+	b.parked = append(b.parked, wakeup)
+	b.waiting.Add(1)
+	return wakeup
+}
+
 func (b *Bell) leave(wakeup chan struct{}) {
 	b.mu.Lock()
+	defer b.mu.Unlock()
 	i := slices.Index(b.parked, wakeup)
-	b.parked = slices.Delete(b.parked, i, i+1)
+	b.parked, b.spare = slices.Delete(b.parked, i, i+1), append(b.spare, wakeup)
 	b.waiting.Add(-1)
-	b.mu.Unlock()
-	wakeups.Put(wakeup) // a leftover signal costs its next user one more check
 }

@@ -142,3 +142,33 @@ func TestFrameHalfTheNumbersAwayIsDropped(t *testing.T) {
 	}
 	equal(s, "messages", len(apps[0].items), 7)
 }
+
+func TestAGroupDownToItsGuaranteedFrameWaitsForNoTimer(t *testing.T) {
+	s := stage(t, control.Settings{SharedFrames: 2}).boot(lineA, lineB, lineC)
+	p, _ := s.group(lineA, groupSpec(lineB, lineC))
+	p.Send(100, full, 0)
+	s.await(100*8*delay, p.Settled)
+}
+
+func TestAnActiveWithNoLinksLearnsOfAHigherTerm(t *testing.T) {
+	s := newScene(t, lineA, lineB)
+	s.Card(lineA).SetRole(wire.Standby) // it takes the role back, in term 2
+	s.run(2 * time.Second)
+	s.Card(lineA).Crash()
+	heal := s.Block(lineB, lineA) // so that it finds nobody, and starts again at term 1
+	restarted := s.Boot(lineA, mtu)
+	s.run(time.Second)
+	heal()
+	s.run(3 * time.Second)
+	_, term := restarted.Role()
+	equal(s, "term", term.Counter(), 3)
+}
+
+func TestForcingASuspendedActiveEndsItsStreams(t *testing.T) {
+	s := newScene(t, rp1, rp2, lineA)
+	p, _ := s.group(rp1, groupSpec(lineA))
+	s.Card(rp1).SetCarrier(false)
+	s.run(2 * time.Second)
+	s.Card(rp1).SetRole(wire.Active)
+	s.expect(errors.Is(p.Err(), control.ErrNotActive), "its stream goes on: %v", p.Err())
+}
