@@ -29,7 +29,7 @@ package:
 # go test hides the output of a package that passes, so the skips are announced here.
 test:
 	@[ "$$(id -u)" = 0 ] || echo 'NOT ROOT: the tests that need the kernel will be SKIPPED.' >&2
-	$(GO) test -race ./...
+	$(GO) test -race -count=1 ./...
 
 demo: bin/midplanectl
 	bin/midplanectl demo
