@@ -212,6 +212,7 @@ func TestRealTrafficGoesOnThroughAFloodOfBadFrames(t *testing.T) {
 		}
 	}
 	flood = append(flood, rec.frames...)
+	before := rec.status(rec.active)
 	rec.unmoved(func() {
 		rec.during(rec.connect(rec.card, "1.1"), rec.svc, func() {
 			for sent := 0; sent < floodSize; sent += len(flood) {
@@ -222,6 +223,11 @@ func TestRealTrafficGoesOnThroughAFloodOfBadFrames(t *testing.T) {
 	if events := rec.events(rec.active, inspect.ForeignKey); len(events) != 1 {
 		t.Errorf("the foreign key was reported %d times", len(events))
 	}
+	const slack = 32 // for what the real traffic holds and reports
+	if events := rec.status(rec.active).LastEvent - before.LastEvent; events > slack {
+		t.Errorf("the flood caused %d events", events)
+	}
+	rec.until("the flood's frames are free", func() bool { return rec.status(rec.active).FreeFrames >= before.FreeFrames-slack })
 }
 
 func TestOnlyInsecurePayloadsCanBeRead(t *testing.T) {
