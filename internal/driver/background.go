@@ -73,7 +73,7 @@ func (d *Driver) chooseRest(now time.Duration) {
 	alarm := time.Duration(p.deadline.Load())
 	switch {
 	case p.polling.Load() || p.handedOff.Load() || now-p.callerAt < replySpin && alarm-now > alarmSlack:
-		p.rest, p.alarm = standingBy, now+standbyTime
+		p.rest, p.standbyUntil = standingBy, now+standbyTime
 		d.standby.Reset(standbyTime)
 		return
 	case alarm <= now:
@@ -103,8 +103,8 @@ func (d *Driver) moveAlarm(now time.Duration) {
 		}
 	case want-now < 2*alarmSlack && !p.polling.Load() && now != p.callerAt && !p.handedOff.Load():
 		d.recallBackground() // too soon for its timer, and this caller is leaving
-	case p.alarm-now < standbyTime/2 && now == p.callerAt:
-		p.alarm = now + standbyTime
+	case p.standbyUntil-now < standbyTime/2 && now == p.callerAt:
+		p.standbyUntil = now + standbyTime
 		d.standby.Reset(standbyTime)
 	}
 }
