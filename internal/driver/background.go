@@ -22,8 +22,8 @@ const (
 	working   rest = iota
 	listening      // in the kernel, until a frame or the alarm
 	napping        // in the kernel, until the alarm: a flood is coming in
-	// standingBy is on the runtime's coarse timer. Callers need the processor that
-	// a sleep in the kernel would hold, and their frames need wake nobody.
+	// standingBy is on the runtime's coarse timer, which callers can put off without
+	// a system call. Their frames need wake nobody.
 	standingBy
 )
 
@@ -73,8 +73,7 @@ func (d *Driver) chooseRest(now time.Duration) {
 	alarm := time.Duration(p.deadline.Load())
 	switch {
 	case p.polling.Load() || p.handedOff.Load() || now-p.callerAt < replySpin && alarm-now > alarmSlack:
-		p.rest, p.standbyUntil = standingBy, now+standbyTime
-		d.standby.Reset(standbyTime)
+		d.standBy(now)
 		return
 	case alarm <= now:
 		return
@@ -84,9 +83,19 @@ func (d *Driver) chooseRest(now time.Duration) {
 		p.rest = listening
 	}
 	if alarm != p.alarm {
-		p.alarm = alarm
-		d.attachment.Sleeper.SetAlarm(alarm - now)
+		d.setAlarm(alarm, now)
 	}
+}
+
+// setAlarm is the only writer of pace.alarm, which is trusted to spare system calls.
+func (d *Driver) setAlarm(at, now time.Duration) {
+	d.pace.alarm = at
+	d.attachment.Sleeper.SetAlarm(at - now)
+}
+
+func (d *Driver) standBy(now time.Duration) {
+	d.pace.rest, d.pace.standbyUntil = standingBy, now+standbyTime
+	d.standby.Reset(standbyTime)
 }
 
 // moveAlarm follows a caller's turn. It brings the alarm forward if the engine
@@ -98,14 +107,12 @@ func (d *Driver) moveAlarm(now time.Duration) {
 	case d.err != nil || p.rest == working:
 	case p.rest != standingBy:
 		if want < p.alarm || p.rest == listening && p.alarm-now < alarmSlack && want-p.alarm > alarmSlack {
-			p.alarm = want
-			d.attachment.Sleeper.SetAlarm(want - now)
+			d.setAlarm(want, now)
 		}
 	case want-now < 2*alarmSlack && !p.polling.Load() && now != p.callerAt && !p.handedOff.Load():
 		d.recallBackground() // too soon for its timer, and this caller is leaving
 	case p.standbyUntil-now < standbyTime/2 && now == p.callerAt:
-		p.standbyUntil = now + standbyTime
-		d.standby.Reset(standbyTime)
+		d.standBy(now)
 	}
 }
 

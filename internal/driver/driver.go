@@ -2,8 +2,8 @@
 //
 // There is one engine and one lock. Whichever caller sends or waits turns it,
 // so that a message needs no task switch on its way. One background goroutine
-// turns it when nobody else does, and is the only one that sleeps in the
-// kernel. Application code never runs under the lock.
+// turns it when nobody else does, and is the only one that waits for frames in
+// the kernel. Application code never runs under the lock.
 package driver
 
 import (

@@ -81,8 +81,8 @@ func (p *pace) tempo(now time.Duration) fastpath.Tempo {
 	return fastpath.Lone
 }
 
-// letOthersRun comes before blocking in the kernel, which would keep the only
-// processor from other goroutines.
+// letOthersRun comes before a nap, which would keep the only processor from
+// other goroutines.
 func (p *pace) letOthersRun() {
 	if !p.spareCore {
 		runtime.Gosched()
