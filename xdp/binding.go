@@ -14,14 +14,22 @@ const (
 	transmitDepth   = 2048
 )
 
-func queueDepth(queue int) int {
+// queueDepth returns how many frames a queue wants to receive into. In zero-copy
+// mode the driver first fills the NIC's own ring from them.
+func queueDepth(iface Interface, mode Mode, queue int) int {
+	depth := otherQueueDepth
 	if queue == 0 {
-		return firstQueueDepth
+		depth = firstQueueDepth
 	}
-	return otherQueueDepth
+	if mode == ZeroCopy {
+		depth += iface.Ring
+	}
+	return depth
 }
 
-func totalDepth(queues int) int { return firstQueueDepth + (queues-1)*otherQueueDepth }
+func totalDepth(iface Interface, mode Mode) int {
+	return queueDepth(iface, mode, 0) + (iface.Queues-1)*queueDepth(iface, mode, 1)
+}
 
 // A binding is the sockets that tie a umem to an interface while it is up: one
 // for each receive queue, and one that transmits on the first queue.
@@ -75,9 +83,10 @@ func (b *binding) open(m *umem, iface Interface) error {
 	frames := m.receivingFrames()
 	for queue := range b.receivers {
 		// An interface that came back with more queues shares the same reserve.
-		quota := min(queueDepth(queue), queueDepth(queue)*m.reserve/totalDepth(iface.Queues))
+		depth := queueDepth(iface, b.mode, queue)
+		quota := min(depth, depth*m.reserve/totalDepth(iface, b.mode))
 		r := &b.receivers[queue]
-		if err := r.open(b.sockets[1+queue], m, queueDepth(queue), quota); err != nil {
+		if err := r.open(b.sockets[1+queue], m, quota); err != nil {
 			return err
 		}
 		// Some drivers stop for good if they find the fill ring empty at first.

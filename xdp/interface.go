@@ -19,6 +19,7 @@ type Interface struct {
 	MAC     [6]byte
 	MTU     int
 	Queues  int // for receiving
+	Ring    int // the descriptors of each, or zero if the driver does not say
 	Up      bool
 	Carrier bool
 	Program Program
@@ -91,6 +92,9 @@ func (r *routeSocket) lookup(name string) (Interface, error) {
 	}
 	if channels, err := getChannels(r.fd, name); err == nil {
 		iface.Queues = max(int(channels.rx+channels.combined), 1)
+	}
+	if rings, err := getRings(r.fd, name); err == nil {
+		iface.Ring = int(rings.rx)
 	}
 	return iface, nil
 }

@@ -12,8 +12,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// retryInterval is how long a sleep may last while a port is stuck.
-const retryInterval = 250 * time.Microsecond
+const (
+	// retryInterval is how long a sleep may last while a port is stuck.
+	retryInterval = 250 * time.Microsecond
+	// A driver that completes nothing in hungRetries is tried every hungInterval.
+	hungRetries  = 100
+	hungInterval = 10 * time.Millisecond
+)
 
 var eventfdIncrement = binary.NativeEndian.AppendUint64(nil, 1)
 
@@ -87,8 +92,8 @@ func (p *Poller) Sleep(onFrames bool) {
 		if onFrames {
 			p.polled = port.appendReceivers(p.polled)
 		}
-		if port.stuck() {
-			p.timeout = unix.NsecToTimespec(int64(retryInterval))
+		if after, stuck := port.nextRetry(); stuck && (timeout == nil || int64(after) < timeout.Nano()) {
+			p.timeout = unix.NsecToTimespec(int64(after))
 			timeout = &p.timeout
 		}
 	}
@@ -156,4 +161,18 @@ func (p *Port) appendReceivers(polled []unix.PollFd) []unix.PollFd {
 	return polled
 }
 
-func (p *Port) stuck() bool { return p.starved.Load() || p.backlogged.Load() && p.Carrier() }
+// nextRetry reports whether the port is stuck, and if so when to try again.
+func (p *Port) nextRetry() (after time.Duration, stuck bool) {
+	if p.starved.Load() {
+		return retryInterval, true
+	}
+	if !p.backlogged.Load() || !p.Carrier() {
+		return 0, false
+	}
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if b := p.binding; b != nil && b.transmitter.countRetry() > hungRetries {
+		return hungInterval, true
+	}
+	return retryInterval, true
+}

@@ -126,7 +126,7 @@ func (p *Port) allocate(iface Interface, mode Mode) (err error) {
 			return err
 		}
 	}
-	p.umem, err = newUMEM(p.config.Frames, totalDepth(iface.Queues), iface.MTU, mode)
+	p.umem, err = newUMEM(p.config.Frames, totalDepth(iface, mode), iface.MTU, mode)
 	return err
 }
 

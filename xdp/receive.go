@@ -1,6 +1,7 @@
 package xdp
 
 import (
+	"math/bits"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -69,7 +70,8 @@ type receiver struct {
 	oversized atomic.Uint64
 }
 
-func (r *receiver) open(s *socket, m *umem, depth, quota int) (err error) {
+func (r *receiver) open(s *socket, m *umem, quota int) (err error) {
+	depth := 1 << bits.Len(uint(max(quota, 1)-1)) // the kernel takes only powers of two
 	r.socket, r.umem, r.quota = s, m, quota
 	if r.fill, err = s.fillRing(depth); err != nil {
 		return err

@@ -36,15 +36,30 @@ type ethtoolChannels struct {
 }
 
 func getChannels(fd int, name string) (ethtoolChannels, error) {
-	channels := ethtoolChannels{command: unix.ETHTOOL_GCHANNELS}
+	return ethtool(fd, name, ethtoolChannels{command: unix.ETHTOOL_GCHANNELS})
+}
+
+// ethtoolRings is the kernel's struct ethtool_ringparam.
+type ethtoolRings struct {
+	command     uint32
+	_           [4]uint32 // the maxima
+	rx, _, _, _ uint32
+}
+
+func getRings(fd int, name string) (ethtoolRings, error) {
+	return ethtool(fd, name, ethtoolRings{command: unix.ETHTOOL_GRINGPARAM})
+}
+
+// ethtool returns a query as the driver has filled it in.
+func ethtool[T any](fd int, name string, query T) (T, error) {
 	request := struct {
 		name [unix.IFNAMSIZ]byte
-		data *ethtoolChannels
+		data *T
 		_    [16]byte // the rest of struct ifreq
-	}{data: &channels}
+	}{data: &query}
 	copy(request.name[:unix.IFNAMSIZ-1], name)
 	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request)))
-	return channels, asError(errno)
+	return query, asError(errno)
 }
 
 func asError(errno unix.Errno) error {

@@ -119,6 +119,13 @@ func TestEveryQueueIsServed(t *testing.T) {
 			}
 		}
 		s.expectAllFramesFree()
+		check(t, cards[0].Do(func() error {
+			link, err := netlink.LinkByName(near)
+			if err == nil && (link.Attrs().Promisc != 0 || link.Attrs().Allmulti != 0 || !s.nicAdmits(testGroup)) {
+				t.Errorf("the NIC does not filter by the group's address: %+v", link.Attrs())
+			}
+			return err
+		}))
 	})
 }
 

@@ -102,6 +102,10 @@ type transmitter struct {
 	outstanding int          // descriptors queued and not yet seen complete
 	kicks       atomic.Int32 // requests; whoever makes the first serves them all
 	disowned    atomic.Bool  // the driver no longer knows the socket
+
+	// These belong to the poller.
+	retries        int
+	completedSoFar uint32
 }
 
 // open takes the completion ring from the socket that owns the queue.
@@ -173,6 +177,15 @@ func (t *transmitter) idle() bool {
 		return t.queued.producer.Load() == t.completed.producer.Load()
 	}
 	return t.queued.empty()
+}
+
+// countRetry returns how many there have been since a frame last completed.
+func (t *transmitter) countRetry() int {
+	if completed := t.completed.producer.Load(); completed != t.completedSoFar {
+		t.completedSoFar, t.retries = completed, 0
+	}
+	t.retries++
+	return t.retries
 }
 
 func (t *transmitter) send() unix.Errno {

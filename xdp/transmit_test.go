@@ -68,3 +68,32 @@ func TestADisownedSocketIsReplaced(t *testing.T) {
 	a.awaitCarrier(true)
 	exchange(a, b)
 }
+
+func TestAHungDriverIsTriedRarelyUntilItRecovers(t *testing.T) {
+	t.Parallel()
+	a, b := pair(t, lab.Config{}, Config{})
+	poller, fd := a.newPoller(), a.binding.transmitter.socket.fd
+	working, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	check(t, err)
+	defer func() { check(t, unix.Close(working)) }()
+
+	for range 2 {
+		check(t, unix.Dup3(poller.wakeup, fd, unix.O_CLOEXEC)) // every sendto fails on what is no socket
+		frame := a.frame(b.MAC(), 100, 0)
+		a.queue(frame, 0)
+		a.Kick()
+		if after, stuck := a.nextRetry(); !stuck || after != retryInterval {
+			t.Fatalf("stuck: %t, and first tried again after %v", stuck, after)
+		}
+		for range hungRetries {
+			poller.Sleep(false)
+		}
+		if after, _ := a.nextRetry(); after != hungInterval {
+			t.Fatalf("still tried again after %v", after)
+		}
+		check(t, unix.Dup3(working, fd, unix.O_CLOEXEC))
+		poller.Sleep(false)
+		b.expect(frame)
+		a.awaitCompletions(1)
+	}
+}
