@@ -47,7 +47,14 @@ func (p *Path) newProber(target wire.Addr) *prober {
 func (pr *prober) silent() bool { return pr.misses >= silenceMisses }
 
 // trusting reports whether a sign of life short of a sealed answer still counts.
-func (pr *prober) trusting() bool { return pr.unanswered <= max(pr.LinkTolerance, pr.HangTimeout) }
+// The target's lease runs by its own hang timeout, which may be the longer.
+func (pr *prober) trusting() bool {
+	patience := max(pr.LinkTolerance, pr.HangTimeout)
+	if peer := pr.present(pr.target); peer != nil {
+		patience = max(patience, peer.HangTimeout)
+	}
+	return pr.unanswered <= patience
+}
 
 // step counts a miss and sends a probe, if that is due. It reports whether it
 // found a sign of life instead.

@@ -17,6 +17,8 @@ type Hello struct {
 	MTU       uint16
 	MACs      []MAC // one for each plane
 	Status    Status
+	// HangMillis is the sender's hang timeout, which its watchers must allow it.
+	HangMillis uint32
 }
 
 func (h *Hello) fields(c *codec) {
@@ -27,6 +29,7 @@ func (h *Hello) fields(c *codec) {
 	number(c, &h.MTU)
 	list(c, &h.MACs, func(m *MAC, c *codec) { c.array(m[:]) })
 	h.Status.fields(c)
+	number(c, &h.HangMillis)
 }
 
 // Put writes h into its place in body, and returns where it ends.

@@ -133,6 +133,7 @@ local layouts = {
 		{ name = "status.tails", type = "uint32", size = 4 },
 		{ name = "status.claim", type = "uint64", size = 8 },
 		{ name = "status.switching", type = "bool", size = 1 },
+		{ name = "hangmillis", type = "uint32", size = 4 },
 	},
 	["signal"] = {
 		{ name = "kind", type = "SignalKind", size = 1 },

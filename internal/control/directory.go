@@ -46,6 +46,7 @@ type Peer struct {
 	Seals       wire.Seals
 	Station     Station
 	MTU         int
+	HangTimeout time.Duration
 	Status      wire.Status
 	Route       *Route
 

@@ -203,6 +203,7 @@ func (in *inlet) helloFrame(plane int, source wire.MAC, body []byte) {
 		return
 	}
 	sender := &control.Peer{Addr: h.Source, Incarnation: hello.Incarnation, MTU: int(hello.MTU)}
+	sender.HangTimeout = time.Duration(hello.HangMillis) * time.Millisecond
 	if known := in.env.Peers[h.Source]; known != nil && known.Incarnation == hello.Incarnation {
 		sender.Seals = known.Seals
 	} else {

@@ -197,6 +197,7 @@ func (p *port) Hello(to control.Station, hello *wire.Hello) {
 		}
 		hello.Incarnation, hello.Status = p.Self.Incarnation, p.Self.Status
 		hello.MTU, hello.MACs = uint16(p.Self.MTU), p.macs[:len(p.planes)]
+		hello.HangMillis = uint32(p.HangTimeout.Milliseconds())
 		p.transmit(to, frame, p.close(frame, wire.KindHello, hello.Put(p.Body(frame)), nil))
 		p.Pool.Release(frame)
 	}
