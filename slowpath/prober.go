@@ -83,6 +83,9 @@ func (pr *prober) step() (alive bool) {
 	if pr.silent() {
 		pr.due = pr.Now + max(pr.pace, pr.ProbeInterval)
 	}
+	if pr.misses%2 == 1 { // its MAC may have changed, and its word of that be late
+		station = control.Everyone
+	}
 	pr.pingIfDue(peer)
 	pr.Wire.Probe(station, pr.target, token, pr.next)
 	pr.next++

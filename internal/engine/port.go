@@ -2,6 +2,8 @@ package engine
 
 import (
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
@@ -15,6 +17,9 @@ const (
 	streamDepth = 256
 	// controlDepth is the same for everything else, which is then dropped.
 	controlDepth = 768
+
+	// newsHellos, a tick apart, tell the peers of a new MAC or MTU.
+	newsHellos = 4
 
 	// SparePlaneFrames is how many frames the engine may hold of a second plane.
 	SparePlaneFrames = controlDepth + batchSize
@@ -36,21 +41,40 @@ type port struct {
 	drafted []*control.Peer
 	writer  wire.RecordWriter
 	macs    [wire.MaxPlanes]wire.MAC
+
+	news   int // hellos still due
+	newsAt time.Duration
 }
 
 // refresh reads the NICs' state, and reports whether any has a carrier.
 func (p *port) refresh() (carrier bool) {
-	mtu := wire.MaxMTU
+	mtu, changed := wire.MaxMTU, false
 	for i, plane := range p.planes {
 		if up := plane.Carrier(); up != plane.up {
 			plane.up = up
 			state := map[bool]string{true: "has a carrier", false: "has no carrier"}[up]
 			p.Host.Event(inspect.Event{Kind: inspect.CarrierChanged, Addr: p.Addr, Reason: fmt.Sprintf("plane %d %s", i+1, state)})
 		}
-		plane.mac, mtu, carrier = plane.MAC(), min(mtu, plane.MTU()), carrier || plane.up
+		mac := plane.MAC()
+		changed = changed || mac != plane.mac
+		plane.mac, mtu, carrier = mac, min(mtu, plane.MTU()), carrier || plane.up
 	}
-	p.Self.MTU = max(mtu, wire.MinMTU)
+	mtu = max(mtu, wire.MinMTU)
+	// A node that knows no peer yet may still be claiming its address.
+	if (changed || mtu != p.Self.MTU) && len(p.Roster) > 1 {
+		p.news, p.newsAt = newsHellos, p.Now
+	}
+	p.Self.MTU = mtu
 	return carrier
+}
+
+// tellNews spares the peers the wait for a periodic hello, during which they
+// would send frames that cannot arrive.
+func (p *port) tellNews() {
+	if p.news > 0 && p.Now >= p.newsAt && slices.ContainsFunc(p.planes, func(plane *plane) bool { return plane.up }) {
+		p.news, p.newsAt = p.news-1, p.Now+p.Tick()
+		p.Hello(control.Everyone, &wire.Hello{})
+	}
 }
 
 func (p *port) reap() {
@@ -60,6 +84,7 @@ func (p *port) reap() {
 }
 
 func (p *port) submit() (queued int) {
+	p.tellNews()
 	for _, plane := range p.planes {
 		queued += plane.submit()
 	}
