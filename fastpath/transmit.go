@@ -219,7 +219,7 @@ func (s *Sender) prepare(seq wire.Seq, urgent bool) bool {
 	case p.Wire.Busy(seg.frame):
 		s.wake()
 		return false
-	case seg.seal != p.Wire.Seal(): // the chassis key has changed
+	case seg.seal != p.Wire.Seal() && !p.Pool.Lent(seg.frame): // the chassis key has changed
 		payload, err := seg.seal.Open(p.Wire.Body(seg.frame)[:seg.length], wire.DataHeaderSize)
 		if err != nil {
 			panic("fastpath: a frame changed in the replay buffer")

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"time"
+
 	"github.com/midplane-net/midplane/ring"
 )
 
@@ -15,12 +17,20 @@ type plane struct {
 	waiting []ring.Packet // for room in the NIC
 	lent    int           // frames waiting or in the NIC
 
+	// A NIC that has long finished with no frame is hung. It is given no more, so
+	// that no stream waits for it.
+	hung     bool
+	stuckFor time.Duration
+	reapedAt time.Duration
+
 	// probe is the last liveness probe, if probing.
 	probe   ring.Frame
 	probing bool
 
 	completed [batchSize]ring.Frame
 }
+
+func (p *plane) usable() bool { return p.up && !p.hung }
 
 // send queues a packet, whose frame must not be lent already.
 func (p *plane) send(packet ring.Packet) {
@@ -41,9 +51,17 @@ func (p *plane) submit() int {
 
 // reap takes back the frames that the NIC has finished with. One that it failed
 // to send is a loss like any other.
-func (p *plane) reap() {
+func (p *plane) reap(now time.Duration) {
+	// A long time between turns is the engine's own pause, perhaps before a Kick.
+	p.stuckFor, p.reapedAt = p.stuckFor+min(now-p.reapedAt, idleCompletion), now
+	if p.lent == 0 {
+		p.stuckFor = 0
+	}
 	for p.lent > len(p.waiting) {
 		n := p.Complete(p.completed[:])
+		if n > 0 {
+			p.stuckFor = 0
+		}
 		for _, frame := range p.completed[:n] {
 			p.Pool().Return(frame)
 			p.probing = p.probing && frame != p.probe

@@ -52,8 +52,7 @@ func (p *port) refresh() (carrier bool) {
 	for i, plane := range p.planes {
 		if up := plane.Carrier(); up != plane.up {
 			plane.up = up
-			state := map[bool]string{true: "has a carrier", false: "has no carrier"}[up]
-			p.Host.Event(inspect.Event{Kind: inspect.CarrierChanged, Addr: p.Addr, Reason: fmt.Sprintf("plane %d %s", i+1, state)})
+			p.report(i, map[bool]string{true: "has a carrier", false: "has no carrier"}[up])
 		}
 		mac := plane.MAC()
 		changed = changed || mac != plane.mac
@@ -68,18 +67,26 @@ func (p *port) refresh() (carrier bool) {
 	return carrier
 }
 
+func (p *port) report(plane int, state string) {
+	p.Host.Event(inspect.Event{Kind: inspect.CarrierChanged, Addr: p.Addr, Reason: fmt.Sprintf("plane %d %s", plane+1, state)})
+}
+
 // tellNews spares the peers the wait for a periodic hello, during which they
 // would send frames that cannot arrive.
 func (p *port) tellNews() {
-	if p.news > 0 && p.Now >= p.newsAt && slices.ContainsFunc(p.planes, func(plane *plane) bool { return plane.up }) {
+	if p.news > 0 && p.Now >= p.newsAt && slices.ContainsFunc(p.planes, (*plane).usable) {
 		p.news, p.newsAt = p.news-1, p.Now+p.Tick()
 		p.Hello(control.Everyone, &wire.Hello{})
 	}
 }
 
 func (p *port) reap() {
-	for _, plane := range p.planes {
-		plane.reap()
+	for i, plane := range p.planes {
+		plane.reap(p.Now)
+		if hung := plane.stuckFor > p.LinkTolerance/2; hung != plane.hung {
+			plane.hung = hung
+			p.report(i, map[bool]string{true: "has stopped sending: its NIC completes no frame", false: "sends again"}[hung])
+		}
 	}
 }
 
@@ -105,7 +112,7 @@ func (p *port) sending() bool {
 func (p *port) Room() int {
 	lent := -1
 	for _, plane := range p.planes {
-		if plane.up && (lent < 0 || plane.lent < lent) {
+		if plane.usable() && (lent < 0 || plane.lent < lent) {
 			lent = plane.lent
 		}
 	}
@@ -116,7 +123,9 @@ func (p *port) Body(frame ring.Frame) []byte { return p.Pool.Buffer(frame)[p.Eth
 
 func (p *port) Seal() *wire.Seal { return p.Self.Seals[0] }
 
-func (p *port) Busy(frame ring.Frame) bool { return p.Pool.Lent(frame) }
+// Busy is false for a frame that is stuck in the first NIC, since that NIC is
+// passed over and the other gets a copy.
+func (p *port) Busy(frame ring.Frame) bool { return p.Pool.Lent(frame) && p.planes[0].usable() }
 
 func (p *port) Unicast(to *control.Peer, frame ring.Frame, length int) {
 	if to != p.Self {
@@ -143,7 +152,7 @@ func (p *port) duplicate(pool *ring.Pool, frame ring.Frame, length int) (ring.Pa
 
 func (p *port) transmit(to control.Station, frame ring.Frame, length int) {
 	for i, plane := range p.planes {
-		if !plane.up || plane.lent >= controlDepth {
+		if !plane.usable() || plane.lent >= controlDepth {
 			p.Counters[control.DroppedUnsendable]++
 			continue
 		}
@@ -256,7 +265,7 @@ func (p *port) Probing() (stuck bool) {
 		return true
 	}
 	for _, plane := range p.planes {
-		if plane.up && !plane.probing {
+		if plane.usable() && !plane.probing {
 			return false
 		}
 		stuck = stuck || plane.up
