@@ -20,6 +20,7 @@ type counter struct {
 	gate
 	count     atomic.Uint64
 	protected atomic.Bool
+	first     bool // it may start with no state
 }
 
 func (c *counter) Handle(m midplane.Message, record []byte) ([]byte, error) {
@@ -46,11 +47,24 @@ func (c *counter) Restore(r io.Reader) error {
 	return err
 }
 
+func (c *counter) Recover(why error) error {
+	if c.first && errors.Is(why, replica.ErrNoState) {
+		return nil
+	}
+	return why
+}
+
 func (c *counter) Protected(protected bool)  { c.protected.Store(protected) }
 func (c *counter) Missed(*midplane.GapError) { c.count.Store(0) }
 
-func (r *rig) counter(node *midplane.Node) *counter {
-	c := new(counter)
+// counter starts one that refuses to serve unless its state is whole.
+func (r *rig) counter(node *midplane.Node) *counter { return r.runCounter(node, new(counter)) }
+
+func (r *rig) firstCounter(node *midplane.Node) *counter {
+	return r.runCounter(node, &counter{first: true})
+}
+
+func (r *rig) runCounter(node *midplane.Node, c *counter) *counter {
 	c.task = r.start(func(ctx context.Context) error { return replica.Run(ctx, node, "counter", c) })
 	return c
 }
@@ -112,7 +126,7 @@ func (i *incrementer) exact(counters ...*counter) {
 func TestAReplicaSaysWhetherItIsProtected(t *testing.T) {
 	onEveryBackend(t, func(r *rig) {
 		active, standby, card := r.pairAndCard()
-		leader, client := r.counter(active), r.incrementer(card)
+		leader, client := r.firstCounter(active), r.incrementer(card)
 		r.ok(client.add(100))
 		client.exact(leader)
 		r.awaitProtected(leader, false)
@@ -144,7 +158,7 @@ func TestAReplicaTakesBackAStandbyThatItGaveUp(t *testing.T) {
 	r := daemonRig(t)
 	r.config.ExternalArbiter = true
 	active, standby, card := r.pairAndCard()
-	leader, follower, client := r.counter(active), r.counter(standby), r.incrementer(card)
+	leader, follower, client := r.firstCounter(active), r.counter(standby), r.incrementer(card)
 	r.awaitProtected(leader, true)
 	client.during(func() {
 		r.ok(r.cut(standby))
@@ -158,7 +172,7 @@ func TestAReplicaTakesBackAStandbyThatItGaveUp(t *testing.T) {
 func TestAReplicaIsExactAcrossSwitchoversAndCrashes(t *testing.T) {
 	onEveryBackend(t, func(r *rig) {
 		active, standby, card := r.pairAndCard()
-		leader, follower, client := r.counter(active), r.counter(standby), r.incrementer(card)
+		leader, follower, client := r.firstCounter(active), r.counter(standby), r.incrementer(card)
 		r.awaitProtected(leader, true)
 		swap := func() { active, standby, leader, follower = standby, active, follower, leader }
 		reboot := func() {
@@ -191,7 +205,7 @@ func TestAReplicaOutlivesDaemons(t *testing.T) {
 	r := daemonRig(t)
 	active, standby, card := r.pairAndCard()
 	first, second := r.share(active), r.share(standby)
-	one, two, client := r.counter(r.client(first)), r.counter(r.client(second)), r.incrementer(card)
+	one, two, client := r.firstCounter(r.client(first)), r.counter(r.client(second)), r.incrementer(card)
 	r.awaitProtected(one, true)
 	client.during(func() {
 		r.kill(second)
@@ -203,4 +217,63 @@ func TestAReplicaOutlivesDaemons(t *testing.T) {
 		r.awaitProtected(two, true)
 	})
 	client.exact(one, two)
+}
+
+// protectedPair returns a replicated counter that has counted to 100.
+func (r *rig) protectedPair(active, standby, card *midplane.Node) (leader, follower *counter, client *incrementer) {
+	r.Helper()
+	leader, follower, client = r.firstCounter(active), r.counter(standby), r.incrementer(card)
+	r.awaitProtected(leader, true)
+	r.ok(client.add(100))
+	client.exact(leader, follower)
+	return leader, follower, client
+}
+
+func TestAReplicaWithNoStateDoesNotServeUnasked(t *testing.T) {
+	r := daemonRig(t)
+	active, standby, card := r.pairAndCard()
+	_, follower, client := r.protectedPair(active, standby, card)
+	follower.stop()
+	r.crash(active)
+	r.awaitRole(standby, midplane.Active)
+	r.ok(client.add(1))
+	r.fails(r.counter(standby).wait(), replica.ErrNoState)
+	r.fails(client.Flush(r.briefly()), context.DeadlineExceeded)
+}
+
+func TestAReplicaThatWasLeftBehindDoesNotServeUnasked(t *testing.T) {
+	r := daemonRig(t)
+	r.config.ExternalArbiter = true
+	active, standby, card := r.pairAndCard()
+	leader, follower, client := r.protectedPair(active, standby, card)
+	r.ok(r.cut(standby)) // so it never hears that it is dismissed
+	r.ok(client.add(100))
+	client.exact(leader)
+	r.crash(active)
+	r.ok(standby.SetRole(midplane.Active))
+	r.fails(follower.wait(), replica.ErrStale)
+}
+
+func TestARestartedReplicaTakesItsStateBack(t *testing.T) {
+	onEveryBackend(t, func(r *rig) {
+		active, standby, card := r.pairAndCard()
+		leader, follower, client := r.protectedPair(active, standby, card)
+		client.during(func() {
+			leader.stop()
+			leader = r.counter(active)
+			r.awaitProtected(leader, true)
+		})
+		client.exact(leader, follower)
+	})
+}
+
+func TestAReplicaGoesOnAfterASwitchoverThatFailsLate(t *testing.T) {
+	r := daemonRig(t)
+	active, standby, card := r.pairAndCard()
+	leader, follower, client := r.protectedPair(active, standby, card)
+	_, err := standby.OnSwitchover(midplane.SwitchoverHooks{Arriving: func(context.Context) error { return errors.New("no") }})
+	r.ok(err)
+	client.during(func() { r.fails(active.Switchover(r.ctx), midplane.ErrSwitchover) })
+	r.awaitProtected(leader, true)
+	client.exact(leader, follower)
 }

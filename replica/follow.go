@@ -8,16 +8,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
-	"time"
 
 	"github.com/midplane-net/midplane"
-)
-
-// The standby's beacon names the session that it wants, and says that it is
-// alive. Beacons may be lost, so at first they come fast.
-const (
-	eagerBeacon = 2 * time.Millisecond
-	calmBeacon  = maxSilence / 10
 )
 
 var errSessionOver = errors.New("replica: the session is over")
@@ -28,6 +20,10 @@ type follower struct {
 	*replica
 	stream, last uint64 // of the latest message
 	snapshot     bytes.Buffer
+	restored     bool
+	leader       uint64 // that the snapshot came from
+	whole        bool   // by the word of a standby that hands its state back
+	recalledIn   uint32 // the term of an active that wants the state
 }
 
 func (r *replica) follow(ctx context.Context) error {
@@ -51,44 +47,42 @@ func (f *follower) run(ctx context.Context, beacons *midplane.Sender) error {
 	}
 	defer func() { _ = records.Close() }()
 
-	ctx, fail := context.WithCancelCause(ctx)
-	var beaconing sync.WaitGroup
-	beaconing.Go(func() { fail(beacon(ctx, beacons, name)) })
-	for m, err := range records.Messages(ctx) {
-		if _, gap := errors.AsType[*midplane.GapError](err); gap {
-			err = errSessionOver
-		} else if err == nil {
-			err = f.take(m)
-		}
-		if err != nil {
+	session, end := context.WithCancelCause(ctx)
+	var promise answer
+	var helpers sync.WaitGroup
+	helpers.Go(func() { end(f.sendBeacons(session, beacons, name)) })
+	helpers.Go(func() { end(f.hearAnswers(session, name, &promise)) })
+	for m, err := range records.Messages(session) {
+		if err := f.take(m, err); err != nil {
 			records.PutBack() // a record that is not applied is never confirmed
-			fail(err)
+			end(err)
 			break
 		}
 	}
-	beaconing.Wait()
-	return context.Cause(ctx)
-}
-
-func beacon(ctx context.Context, beacons *midplane.Sender, name uint64) error {
-	for interval := eagerBeacon; ; interval = min(interval+interval/4, calmBeacon) {
-		if err := beacons.Send(ctx, binary.BigEndian.AppendUint64(nil, name)); err != nil {
-			return err
-		}
-		select {
-		case <-time.After(interval):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	helpers.Wait()
+	if f.restored && promise.Leader == f.leader {
+		f.wholeUntil = promise.SentAt + lease
 	}
+	if f.recalledIn != 0 {
+		return f.handBack(ctx, name, f.recalledIn)
+	}
+	return context.Cause(session)
 }
 
-func (f *follower) take(m midplane.Message) error {
-	switch {
+// take takes an item of the session's stream.
+func (f *follower) take(m midplane.Message, err error) error {
+	switch _, gap := errors.AsType[*midplane.GapError](err); {
+	case gap:
+		return errSessionOver
+	case err != nil:
+		return err
 	case m.From != f.node.Addr().Mate():
 		return nil
-	// A dismissal, a repeat from a new daemon, or a new run of the active.
-	case m.Datagram, m.ID != f.last+1, f.last > 0 && m.Stream != f.stream:
+	case bytes.Equal(m.Data, []byte{kindRecall}):
+		f.recalledIn = m.Term
+		return errSessionOver
+	// A repeat from a new daemon, or a new run of the active.
+	case m.ID != f.last+1, f.last > 0 && m.Stream != f.stream:
 		return errSessionOver
 	case len(m.Data) == 0:
 		return errMalformed
@@ -98,23 +92,29 @@ func (f *follower) take(m midplane.Message) error {
 	case kindPart:
 		f.snapshot.Write(body)
 	case kindEnd:
-		return f.restore(body)
+		return f.restore(body, m.Term)
 	case kindRecords:
 		return f.apply(m.Data)
+	case kindWhole:
+		f.whole = true
 	}
 	return nil
 }
 
 // restore replaces the state only once the snapshot is whole, so that the state
 // is consistent whenever the active dies.
-func (f *follower) restore(encoded []byte) (err error) {
-	if f.marks, err = parseMarks(encoded); err != nil {
+func (f *follower) restore(end []byte, term uint32) (err error) {
+	if len(end) < 8 {
+		return errMalformed
+	}
+	if f.marks, err = parseMarks(end[8:]); err != nil {
 		return err
 	}
 	if err := f.service.Restore(&f.snapshot); err != nil {
 		return fmt.Errorf("replica: restore: %w", err)
 	}
-	f.snapshot = bytes.Buffer{}
+	f.snapshot, f.restored, f.leader, f.wholeUntil = bytes.Buffer{}, true, binary.BigEndian.Uint64(end), 0
+	f.rank.Store(uint64(standbyRank(term)))
 	return nil
 }
 

@@ -8,12 +8,14 @@ import (
 	"slices"
 )
 
-// Each message from the active to the standby begins with one of these.
+// Each message of a session begins with one of these.
 const (
 	kindPart    = iota // of a snapshot
-	kindEnd            // of the snapshot: the marks
+	kindEnd            // of the snapshot: the leader's id, and the marks
 	kindRecords        // a run: the stream, the id of its last message, and records behind their lengths
 	kindProbe          // nothing: consuming it shows that the standby is still there
+	kindRecall         // nothing: the active asks for the standby's state
+	kindWhole          // nothing: the snapshot that the standby hands back lacks nothing
 )
 
 const (
@@ -21,7 +23,7 @@ const (
 	partSize      = 64 << 10
 )
 
-var errMalformed = errors.New("replica: malformed message from the active")
+var errMalformed = errors.New("replica: malformed message from the mate")
 
 // maxMarks is twice as many streams as a node receives at once.
 const maxMarks = 4096

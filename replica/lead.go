@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"math/rand/v2"
 	"sync"
+	"time"
 
 	"github.com/midplane-net/midplane"
 )
@@ -20,6 +22,7 @@ const (
 // standby's beacons, and protect runs its sessions.
 type leader struct {
 	*replica
+	id      uint64 // tells its promises from those of an earlier process
 	inbox   *midplane.Receiver
 	handled chan struct{} // nudges confirm
 	greeted chan *session // from greet to protect
@@ -31,14 +34,12 @@ type leader struct {
 	record  []byte
 }
 
-func (r *replica) lead(ctx context.Context) error {
-	l := &leader{replica: r, handled: make(chan struct{}, 1), greeted: make(chan *session, 1)}
+func (r *replica) lead(ctx context.Context, term uint32) (err error) {
+	l := &leader{replica: r, id: rand.Uint64() | 1, handled: make(chan struct{}, 1), greeted: make(chan *session, 1)}
 	r.service.Protected(false)
-	beacons, err := r.node.Listen(r.beaconService())
-	if err != nil {
+	if err := r.prepare(ctx, term); err != nil {
 		return err
 	}
-	defer func() { _ = beacons.Close() }()
 	if l.inbox, err = r.node.Listen(r.name); err != nil {
 		return err
 	}
@@ -47,7 +48,7 @@ func (r *replica) lead(ctx context.Context) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	var helpers sync.WaitGroup
 	helpers.Go(func() { fail(l.confirm(ctx)) })
-	helpers.Go(func() { fail(l.greet(ctx, beacons)) })
+	helpers.Go(func() { fail(l.greet(ctx)) })
 	helpers.Go(func() { fail(l.protect(ctx)) })
 	fail(l.serve(ctx))
 	helpers.Wait()
@@ -125,20 +126,38 @@ func (l *leader) confirm(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		l.mu.Lock()
-		s, last := l.session, l.last
-		l.mu.Unlock()
-		if s != nil && !s.flush() {
-			select {
-			case <-s.dropped:
-			case <-ctx.Done():
-			}
-		}
-		if err := ctx.Err(); err != nil {
+		last, err := l.secure(ctx)
+		if err != nil {
 			return err
 		}
 		if err := l.inbox.Ack(last); err != nil {
 			return err
 		}
 	}
+}
+
+// secure returns the last message handled, once the standby has its record, or
+// no standby can still believe that it has every record.
+func (l *leader) secure(ctx context.Context) (midplane.Message, error) {
+	for waited := false; ctx.Err() == nil; waited = true {
+		l.mu.Lock()
+		s, last := l.session, l.last
+		l.mu.Unlock()
+		switch {
+		case s != nil && s.flush():
+			return last, nil
+		case s != nil:
+			select {
+			case <-s.dropped:
+			case <-ctx.Done():
+			}
+		case l.now() < time.Duration(l.promisedUntil.Load()):
+			time.Sleep(eagerBeacon)
+		case waited:
+			return last, l.checkActive()
+		default:
+			return last, nil
+		}
+	}
+	return midplane.Message{}, ctx.Err()
 }

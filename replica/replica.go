@@ -5,6 +5,9 @@
 // the standby. A message counts as consumed only when the standby has applied
 // its record, so after a takeover the new active has every record, and goes on
 // at exactly the next message. Records are pipelined: nothing waits a round trip.
+//
+// With no standby the active goes on alone. A processor never serves from a state
+// that may lack what was consumed then, unless its [Service.Recover] agrees.
 package replica
 
 import (
@@ -33,10 +36,16 @@ type Service interface {
 	// Apply applies a record on the standby. It must not keep the bytes.
 	Apply(record []byte) error
 
-	// Snapshot writes the whole state, for a standby that has just appeared.
+	// Snapshot writes the whole state, for a mate that has just appeared.
 	// Messages wait until it has been sent. Restore replaces the state with it.
 	Snapshot(w io.Writer) error
 	Restore(r io.Reader) error
+
+	// Recover is called before this processor serves from a state that is not known
+	// to be whole. The reason is [ErrNoState], as at the very first start, or
+	// [ErrStale]. Rebuild or accept the state and return nil, or refuse to serve
+	// with an error. Messages wait meanwhile.
+	Recover(why error) error
 
 	// Protected says, on the active, whether a standby has everything that has
 	// been consumed. While none has, the active goes on, and a crash loses the
@@ -48,11 +57,12 @@ type Service interface {
 
 // Run serves the named service with s, in whichever role the node has, until
 // ctx ends or something fails. Run it on both mates. A planned switchover
-// fails while the standby does not have the state.
+// fails while the standby does not have the state. A process that restarts on
+// the active takes the state back from the standby.
 func Run(ctx context.Context, node *midplane.Node, name string, s Service) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	r := &replica{node: node, name: name, service: s}
+	r := &replica{node: node, name: name, service: s, began: time.Now()}
 	defer r.closing.Wait()
 	unhook, err := node.OnSwitchover(midplane.SwitchoverHooks{Leaving: r.mayLeave})
 	if err != nil {
@@ -70,14 +80,21 @@ func Run(ctx context.Context, node *midplane.Node, name string, s Service) error
 		if state.Role.HoldsTerm() { // while it is suspended, its handles wait
 			state.Role = midplane.Active
 		} else {
-			state = midplane.RoleState{Role: midplane.Standby}
+			state.Term = 0
 		}
 		if state == current {
 			continue
 		}
 		current = state
 		stop()
-		stop = r.start(ctx, fail, state.Role)
+		switch state.Role {
+		case midplane.Starting: // a new daemon may count terms afresh
+			r.wholeUntil = 0
+		case midplane.Standby: // which may yet take back a role that it has offered
+			r.wholeUntil = min(r.wholeUntil, r.now()+lease)
+		default:
+		}
+		stop = r.start(ctx, fail, state)
 	}
 	return nil
 }
@@ -89,6 +106,13 @@ type replica struct {
 	service Service
 	marks   marks
 	closing sync.WaitGroup
+	began   time.Time
+
+	rank atomic.Uint64
+	// Until wholeUntil, nothing is consumed in the state's term that it lacks.
+	wholeUntil time.Duration
+	// Until promisedUntil, a standby may believe that of its own.
+	promisedUntil atomic.Int64
 	// protector is the session whose standby has the state, if there is one.
 	protector atomic.Pointer[session]
 }
@@ -108,10 +132,10 @@ func (r *replica) closeLater(s *midplane.Sender) {
 }
 
 // start plays a role until stop, which waits for it to finish.
-func (r *replica) start(ctx context.Context, fail func(error), role midplane.Role) (stop func()) {
+func (r *replica) start(ctx context.Context, fail func(error), state midplane.RoleState) (stop func()) {
 	play := r.follow
-	if role == midplane.Active {
-		play = r.lead
+	if state.Role == midplane.Active {
+		play = func(ctx context.Context) error { return r.lead(ctx, state.Term) }
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
@@ -119,7 +143,9 @@ func (r *replica) start(ctx context.Context, fail func(error), role midplane.Rol
 		defer close(done)
 		for ctx.Err() == nil {
 			err := play(ctx)
-			if ctx.Err() == nil && !errors.Is(err, midplane.ErrNotActive) && !errors.Is(err, midplane.ErrDaemonRestarted) {
+			if errors.Is(err, midplane.ErrDaemonRestarted) {
+				r.wholeUntil = 0
+			} else if ctx.Err() == nil && !errors.Is(err, midplane.ErrNotActive) {
 				fail(err)
 			}
 			select {

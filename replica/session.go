@@ -12,8 +12,8 @@ import (
 	"github.com/midplane-net/midplane"
 )
 
-// The active goes on without a standby that sends no beacon for maxSilence, or
-// keeps it waiting for maxStall.
+// The active gives up a standby that sends no beacon for maxSilence, or keeps it
+// waiting for maxStall.
 const (
 	maxSilence = time.Second
 	maxStall   = 10 * time.Second
@@ -28,6 +28,12 @@ type session struct {
 	records *midplane.Sender
 	// dropped is closed once the service knows that the session has ended.
 	dropped chan struct{}
+}
+
+func newSession(ctx context.Context, name uint64) *session {
+	s := &session{name: name, dropped: make(chan struct{})}
+	s.ctx, s.end = context.WithCancel(ctx)
+	return s
 }
 
 // ship sends a message, unless the session is nil or has ended. It fails only if
@@ -54,53 +60,6 @@ func (s *session) flush() bool {
 		s.end()
 	}
 	return s.ctx.Err() == nil
-}
-
-// greet starts a session for each new name in a beacon, and keeps it alive. It
-// never waits for the service.
-func (l *leader) greet(ctx context.Context, beacons *midplane.Receiver) error {
-	s := &session{ctx: ctx, end: func() {}}
-	silence := time.AfterFunc(maxSilence, s.end)
-	defer func() { silence.Stop() }()
-	for beacon, err := range beacons.Messages(ctx) {
-		if err != nil {
-			return err
-		}
-		if len(beacon.Data) != 8 || beacon.From != l.node.Addr().Mate() {
-			continue
-		}
-		switch name := binary.BigEndian.Uint64(beacon.Data); {
-		case name != s.name:
-			silence.Stop()
-			s.end()
-			s = &session{name: name, dropped: make(chan struct{})}
-			s.ctx, s.end = context.WithCancel(ctx)
-			silence = time.AfterFunc(maxSilence, s.end)
-			select {
-			case <-l.greeted: // it has just been ended
-			default:
-			}
-			l.greeted <- s
-		case s.ctx.Err() == nil:
-			silence.Reset(maxSilence)
-		default:
-			if err := l.dismiss(name); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// dismiss tells a standby to ask for a new session. One that is stuck does not
-// hear that, and so costs no snapshot until it is well again.
-func (l *leader) dismiss(name uint64) error {
-	dismissal, err := l.node.Datagrams(l.node.Addr().Mate(), sessionService(name))
-	if err == nil {
-		_ = dismissal.TrySend(nil) // its next beacon brings another
-		l.closeLater(dismissal)
-	}
-	return err
 }
 
 // protect runs one session after another.
@@ -131,12 +90,8 @@ func (l *leader) runSession(s *session) (err error) {
 		<-s.ctx.Done()
 		l.setProtector(nil)
 	}
-	// Silence may also mean that the mate has taken over, and then nothing more
-	// may be consumed here.
-	if status, err := l.node.Status(); err != nil {
+	if err := l.checkActive(); err != nil {
 		return err
-	} else if !status.Role.HoldsTerm() {
-		return midplane.ErrNotActive
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -149,11 +104,15 @@ func (l *leader) runSession(s *session) (err error) {
 func (l *leader) begin(s *session) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.session = s
+	return l.shipState(s, l.id)
+}
+
+func (r *replica) shipState(s *session, leader uint64) error {
 	var snapshot bytes.Buffer
-	if err := l.service.Snapshot(&snapshot); err != nil {
+	if err := r.service.Snapshot(&snapshot); err != nil {
 		return fmt.Errorf("replica: snapshot: %w", err)
 	}
-	l.session = s
 	message := []byte{kindPart}
 	for part := range slices.Chunk(snapshot.Bytes(), partSize) {
 		message = append(message[:1], part...)
@@ -161,7 +120,7 @@ func (l *leader) begin(s *session) error {
 			return err
 		}
 	}
-	return s.ship(l.marks.appendTo([]byte{kindEnd}))
+	return s.ship(r.marks.appendTo(binary.BigEndian.AppendUint64([]byte{kindEnd}, leader)))
 }
 
 func (l *leader) setProtector(s *session) {

@@ -2,6 +2,7 @@ package acceptance
 
 import (
 	"encoding/binary"
+	"errors"
 	"flag"
 	"io"
 	"log"
@@ -97,6 +98,14 @@ func (c *counter) Protected(protected bool) {
 			s.Resets++
 		}
 	})
+}
+
+// Recover agrees only to the first start. A count that was lost shows in the digest.
+func (c *counter) Recover(why error) error {
+	if errors.Is(why, replica.ErrNoState) {
+		return nil
+	}
+	return why
 }
 
 func (c *counter) Missed(gap *midplane.GapError) { log.Fatal(gap) }
