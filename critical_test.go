@@ -129,3 +129,24 @@ func TestDeclarationsOutliveTheDaemon(t *testing.T) {
 	refused("bgp")
 	r.awaitRole(active, midplane.Active)
 }
+
+func TestTheNextDaemonKnowsWhoIsDead(t *testing.T) {
+	r := daemonRig(t)
+	active, standby, _ := r.pairAndCard()
+	d := r.share(standby)
+	r.ok(r.criticalProcess(d).Kill())
+	restart := func() {
+		r.kill(d)
+		d = r.revive(d)
+		r.awaitRole(r.client(d), midplane.Standby)
+		r.until("the mates are linked", func() bool {
+			return r.peer(active, d.Addr()).Link == "up" && r.peer(d.Node, active.Addr()).Link == "up"
+		})
+	}
+	restart()
+	r.fails(d.Switchover(r.ctx), midplane.ErrSwitchover, `"bgp" is not back`)
+
+	r.critical(r.client(d))() // and one that has ended on purpose is forgotten
+	restart()
+	r.switchOver(d.Node, active)
+}

@@ -79,8 +79,8 @@ func (n *Node) NotReady(reason string) (ready func(), err error) {
 // the daemon hands the role over by a planned switchover. Until the name is
 // declared again, the processor is not ready as standby, and as active it keeps
 // trying to hand over. So if both mates lack an application the role stays put,
-// and goes to the first to have it back. A daemon that restarts knows only of
-// the applications that are alive.
+// and goes to the first to have it back. The next daemon on the socket counts
+// the application as dead until it is back: see [Node.Serve].
 //
 // Since it moves roles, it is only for root and the daemon's user. On a node from
 // [Open] it has nothing to do: the process's death is the node's.

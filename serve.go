@@ -19,6 +19,9 @@ type registry interface {
 // listener whose mode and group decide who may. A client that crashes, stalls or
 // overwrites its memory harms no other. Serve raises a GOMAXPROCS of 1 to 2.
 //
+// The names of critical applications are kept for the next daemon in a directory
+// named like the socket, with ".critical" added.
+//
 // It returns once ctx has ended or the node has stopped, having closed l and
 // disconnected the clients. If the node stopped by itself, it returns why.
 func (n *Node) Serve(ctx context.Context, l *net.UnixListener) error {

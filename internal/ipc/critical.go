@@ -18,6 +18,10 @@ const (
 	lastHandover  = 5 * time.Second
 )
 
+// returnTime is how long a new daemon that is active waits for the applications
+// of the last, before it hands the role over.
+const returnTime = 2 * time.Second
+
 // CheckApplication returns what is wrong with a critical application's name.
 func CheckApplication(name string) error {
 	if name == "" || len(name) > wire.MaxName {
@@ -38,13 +42,9 @@ func declareCritical(_ context.Context, s *session, r *request) (result, error) 
 		return result{}, err
 	}
 	h := &holding{quota: criticalQuota, release: func() {
-		// A daemon that stops hangs up on applications that are alive.
-		vitals.leave(s.serving, name, s.ctx.Err() != nil && s.serving.ctx.Err() == nil)
+		vitals.leave(s.serving, name, s.ctx.Err() == nil)
 	}}
-	return s.hold(h, func() ([]*os.File, error) {
-		vitals.enter(name)
-		return nil, nil
-	})
+	return s.hold(h, func() ([]*os.File, error) { return nil, vitals.enter(s.serving, name) })
 }
 
 // vitals are the applications that the processor cannot do without.
@@ -58,44 +58,73 @@ type vitals struct {
 type vital struct {
 	holders int
 	revive  func() // set while it is dead
+	ledgers map[ledger]bool
 }
 
-func (v *vitals) enter(name string) {
+func (v *vitals) named(name string) *vital {
+	if v.byName[name] == nil {
+		v.byName[name] = &vital{ledgers: map[ledger]bool{}}
+	}
+	return v.byName[name]
+}
+
+// inherit counts the last daemon's applications as dead until they are back.
+func (v *vitals) inherit(under *serving) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	app := v.byName[name]
-	if app == nil {
-		app = new(vital)
-		v.byName[name] = app
-	} else if app.holders == 0 {
-		app.revive()
+	names, err := under.ledger.names()
+	if err != nil {
+		return fmt.Errorf("midplane: recall the critical applications: %w", err)
 	}
-	app.holders++
+	for _, name := range names {
+		app := v.named(name)
+		if app.ledgers[under.ledger] = true; app.holders == 0 && app.revive == nil {
+			app.revive = v.mourn(under, fmt.Errorf("its critical application %q is not back since the daemon restarted", name), returnTime)
+		}
+	}
+	return nil
 }
 
-func (v *vitals) leave(under *serving, name string, died bool) {
+func (v *vitals) enter(under *serving, name string) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if err := under.ledger.add(name); err != nil {
+		return fmt.Errorf("midplane: note the critical application for the next daemon: %w", err)
+	}
+	app := v.named(name)
+	if app.revive != nil {
+		app.revive()
+	}
+	app.holders, app.revive, app.ledgers[under.ledger] = app.holders+1, nil, true
+	return nil
+}
+
+func (v *vitals) leave(under *serving, name string, released bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	app := v.byName[name]
 	switch app.holders--; {
 	case app.holders > 0:
-	case died:
-		app.revive = v.mourn(under, name)
-	default:
+	case released:
+		for l := range app.ledgers {
+			l.remove(name)
+		}
 		delete(v.byName, name)
+	case under.ctx.Err() == nil: // a daemon that stops hangs up on applications that are alive
+		app.revive = v.mourn(under, fmt.Errorf("its critical application %q has died", name), 0)
 	}
 }
 
 // mourn keeps the role away from this processor, as far as it can, until stop.
-func (v *vitals) mourn(under *serving, name string) (stop func()) {
+func (v *vitals) mourn(under *serving, why error, grace time.Duration) (stop func()) {
 	ready, _ := v.node.AddHook(func(_ context.Context, stage control.HookStage) error { // a stopped node has no role
 		if stage == control.Consenting {
-			return fmt.Errorf("its critical application %q has died", name)
+			return why
 		}
 		return nil
 	})
 	ctx, cancel := context.WithCancel(under.ctx)
-	under.running.Go(func() { v.handOver(ctx) })
+	under.running.Go(func() { v.handOver(ctx, grace) })
 	return func() {
 		cancel()
 		ready()
@@ -103,16 +132,17 @@ func (v *vitals) mourn(under *serving, name string) (stop func()) {
 }
 
 // handOver goes on after a success, since a takeover may bring the role back.
-func (v *vitals) handOver(ctx context.Context) {
-	for pause := firstHandover; ctx.Err() == nil; {
-		if status, err := v.node.Status(); err == nil && status.Role == wire.Active && v.node.Switchover(ctx) != nil {
-			pause = min(2*pause, lastHandover)
-		} else {
-			pause = firstHandover
-		}
+func (v *vitals) handOver(ctx context.Context, grace time.Duration) {
+	for pause := grace; ; {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
+			return
+		}
+		if status, err := v.node.Status(); err == nil && status.Role == wire.Active && v.node.Switchover(ctx) != nil {
+			pause = min(2*max(pause, firstHandover), lastHandover)
+		} else {
+			pause = firstHandover
 		}
 	}
 }

@@ -29,6 +29,9 @@ type holding struct {
 	handle  inspect.Handle // of a sender or a receiver
 	stream  *fastpath.Sender
 	capture backend.Capture
+	// draining is set, under the engine's lock, from a sender's release until its
+	// stream has ended. It is charged for until then.
+	draining bool
 }
 
 // holdings change only in the goroutine that reads requests, under the
@@ -74,8 +77,9 @@ func (s *session) release(h *holding) {
 	s.mu.Lock()
 	delete(s.bySlot, slotOf(h.number))
 	s.mu.Unlock()
-	h.release()
-	s.account.refund(h)
+	if h.release(); h.stream == nil {
+		s.account.refund(h)
+	}
 }
 
 func (s *session) releaseAll() {
@@ -127,10 +131,11 @@ func openSender(_ context.Context, s *session, r *request) (result, error) {
 			s.dismiss(brokeRules)
 		}
 		s.wake(slotOf(h.number))
+		s.refundIfDrained(h)
 	}
 	return s.hold(h, func() ([]*os.File, error) {
 		return s.share(outboxWords+spec.QueueBytes, func(e *engine.Engine, memory *region) (err error) {
-			h.release = func() { s.drain(h.stream, memory, spec.QueueBytes) }
+			h.release = func() { s.drain(h, memory) }
 			h.stream, err = e.Fast.OpenSender(spec, ring.Reader{Outbox: memory.outbox(spec.QueueBytes), Shared: true}, notify)
 			return err
 		})
@@ -139,17 +144,25 @@ func openSender(_ context.Context, s *session, r *request) (result, error) {
 
 // drain shuts a stream and leaves it to finish by itself, from a private copy
 // of its queue. So nothing hangs on StateEnded, which a client could forge.
-func (s *session) drain(stream *fastpath.Sender, memory *region, queueBytes int) {
+func (s *session) drain(h *holding, memory *region) {
 	queued := false
 	_ = s.node.Do(func(*engine.Engine) { // a stopped node reads nothing more
-		stream.Close()
-		queued = stream.Report().QueuedBytes > 0
+		h.stream.Close()
+		queued, h.draining = h.stream.Report().QueuedBytes > 0, true
+		s.refundIfDrained(h)
 	})
 	memory.detach(func(private *region) {
 		if queued {
-			copy(private.outbox(queueBytes).Bytes, memory.outbox(queueBytes).Bytes)
+			copy(private.outbox(h.queueBytes).Bytes, memory.outbox(h.queueBytes).Bytes)
 		}
 	})
+}
+
+func (s *session) refundIfDrained(h *holding) {
+	if h.draining && h.stream.Ended() {
+		h.draining = false
+		s.account.refund(h)
+	}
 }
 
 func openReceiver(_ context.Context, s *session, r *request) (result, error) {

@@ -6,10 +6,13 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/midplane-net/midplane/internal/backend"
+	"github.com/midplane-net/midplane/internal/clock"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/engine"
+	"github.com/midplane-net/midplane/internal/handle"
 )
 
 func TestAUsersConnectionsShareOneQuota(t *testing.T) {
@@ -44,6 +47,46 @@ func TestAUsersConnectionsShareOneQuota(t *testing.T) {
 			s.Close()
 		}
 	}
+}
+
+func TestAStreamThatDrainsCountsAgainstItsUser(t *testing.T) {
+	t.Parallel()
+	d := startDaemon(t)
+	d.mu.Lock()
+	d.identify = func(*net.UnixConn) (identity, error) { return identity{uid: 60001}, nil }
+	d.mu.Unlock()
+	must(t, d.node.Do(func(e *engine.Engine) { e.Fast.LinkTolerance = time.Hour })) // for which a stream drains
+	first, err := Dial(d.socket)
+	must(t, err)
+	s, err := first.OpenSender(connectionSpec("s"))
+	must(t, err)
+	producer := handle.NewProducer(s.Outbox())
+	producer.Put([]byte("nobody listens yet"))
+	s.Close()
+	must(t, first.Close())
+	d.awaitSessions(t, 0)
+
+	second := d.dial(t)
+	charged := func() int {
+		a := d.snapshot()[0].account
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		return a.queueBytes
+	}
+	d.awaitSessions(t, 1)
+	if got, want := charged(), connectionSpec("s").QueueBytes; got != want {
+		t.Fatalf("the user is charged for %d bytes, want %d", got, want)
+	}
+	receiver, err := second.OpenReceiver(control.ReceiverSpec{Name: "s"})
+	must(t, err)
+	defer receiver.Close()
+	consumer := handle.NewConsumer(receiver.Inbox().Cursors, receiver.Inbox().Source, clock.Now)
+	until(t, "the message has come", consumer.Ready)
+	data, _, _ := consumer.Peek()
+	consumer.Take(len(data))
+	consumer.Consume(consumer.Position())
+	receiver.Kick()
+	until(t, "the user is refunded", func() bool { return charged() == 0 })
 }
 
 func TestClosingGivesUpOnAFrozenDaemon(t *testing.T) {

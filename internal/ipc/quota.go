@@ -40,19 +40,17 @@ func (s *Server) accountOf(who identity) *account {
 	if who.privileged() {
 		return &account{owner: "a client", counts: map[quota]int{}}
 	}
-	for _, c := range s.sessions {
-		if c.uid == who.uid {
-			return c.account
-		}
+	if s.accounts[who.uid] == nil {
+		s.accounts[who.uid] = &account{owner: fmt.Sprint("user ", who.uid), counts: map[quota]int{}}
 	}
-	return &account{owner: fmt.Sprint("user ", who.uid), counts: map[quota]int{}}
+	return s.accounts[who.uid]
 }
 
 func (a *account) charge(h *holding) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.counts[h.quota] >= h.quota.limit {
-		return fmt.Errorf("%w: %s has at most %d %s: close some", control.ErrLimit, a.owner, h.quota.limit, h.quota.what)
+		return fmt.Errorf("%w: %s has at most %d %s: close some, or let closed ones finish", control.ErrLimit, a.owner, h.quota.limit, h.quota.what)
 	}
 	if a.queueBytes+h.queueBytes > maxQueueBytes {
 		return fmt.Errorf("%w: %s has at most %d MiB of send queues: make them smaller", control.ErrLimit, a.owner, maxQueueBytes>>20)

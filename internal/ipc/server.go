@@ -38,17 +38,20 @@ type Server struct {
 	mu       sync.Mutex
 	identify func(*net.UnixConn) (identity, error)
 	sessions []*session
+	// accounts are by uid, and outlast the connections, as streams that drain do.
+	accounts map[int]*account
 }
 
 // A serving is one call of Serve.
 type serving struct {
 	ctx     context.Context
 	running *sync.WaitGroup
+	ledger  ledger
 }
 
 // NewServer returns a server with no clients.
 func NewServer(node *driver.Driver) *Server {
-	return &Server{node: node, identify: identify, vitals: vitals{node: node, byName: map[string]*vital{}}}
+	return &Server{node: node, identify: identify, accounts: map[int]*account{}, vitals: vitals{node: node, byName: map[string]*vital{}}}
 }
 
 // Serve serves the connections to l until ctx ends or the node stops, and then
@@ -71,11 +74,15 @@ func (s *Server) Serve(ctx context.Context, l *net.UnixListener) error {
 		}
 		_ = l.Close()
 	})
+	under := &serving{ctx, &running, ledgerOf(l.Addr().String())}
+	if err := s.vitals.inherit(under); err != nil {
+		return err
+	}
 	for {
 		conn, err := l.AcceptUnix()
 		switch {
 		case err == nil:
-			if c, err := s.admit(&serving{ctx, &running}, conn); err == nil {
+			if c, err := s.admit(under, conn); err == nil {
 				running.Go(c.run)
 			} else {
 				_ = writeMessage(conn, reply{Fault: newFault(err)}) // a new socket has room
