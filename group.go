@@ -1,7 +1,9 @@
 package midplane
 
 import (
+	"cmp"
 	"context"
+	"sync"
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
@@ -9,24 +11,92 @@ import (
 
 // A Group is a [Sender] to a set of members that can change. Closing it deletes
 // the group.
-type Group struct{ *Sender }
+type Group struct {
+	*Sender
+
+	naming sync.Mutex
+	named  map[Addr]*membership
+}
+
+// A membership lasts once it is kept, and until then while an Add waits for it.
+type membership struct {
+	kept   bool
+	adding int
+}
+
+func newGroup(sender *Sender, members []Addr) *Group {
+	g := &Group{Sender: sender, named: map[Addr]*membership{}}
+	for _, addr := range members {
+		g.named[addr] = &membership{kept: true}
+	}
+	return g
+}
 
 // Add makes more members, and waits until each has a subscriber and has joined.
 // They get every message sent after it returns, and are told of a gap before it.
 //
-// If ctx ends first, the error names who is missing. Those join by themselves
-// when they can, unless they are removed.
+// If ctx ends first, the error names who is missing, and the group has the
+// members that it had before.
 func (g *Group) Add(ctx context.Context, members ...Addr) error {
-	if err := g.change(members, nil); err != nil {
+	added, err := g.beginAdd(members)
+	if err != nil {
 		return err
 	}
 	g.backend.Kick()
-	return g.awaitMembers(ctx, control.StateComplete)
+	err = g.awaitMembers(ctx, control.StateComplete)
+	g.endAdd(added, err == nil)
+	return err
+}
+
+func (g *Group) beginAdd(members []Addr) (map[Addr]*membership, error) {
+	g.naming.Lock()
+	defer g.naming.Unlock()
+	if err := g.change(members, nil); err != nil {
+		return nil, err
+	}
+	added := map[Addr]*membership{}
+	for _, addr := range members {
+		g.named[addr] = cmp.Or(g.named[addr], new(membership))
+		added[addr] = g.named[addr]
+	}
+	for _, m := range added {
+		m.adding++
+	}
+	return added, nil
+}
+
+func (g *Group) endAdd(added map[Addr]*membership, joined bool) {
+	g.naming.Lock()
+	defer g.naming.Unlock()
+	var undone []Addr
+	for addr, m := range added {
+		m.kept, m.adding = m.kept || joined, m.adding-1
+		if !m.kept && m.adding == 0 && g.named[addr] == m {
+			undone = append(undone, addr)
+		}
+	}
+	if undone != nil {
+		_ = g.remove(undone) // it fails only for a group that has ended
+	}
 }
 
 // Remove takes members out, named as they were added. The group no longer waits
 // for them, and what they have not consumed does not count as lost.
-func (g *Group) Remove(members ...Addr) error { return g.change(nil, members) }
+func (g *Group) Remove(members ...Addr) error {
+	g.naming.Lock()
+	defer g.naming.Unlock()
+	return g.remove(members)
+}
+
+func (g *Group) remove(members []Addr) error {
+	if err := g.change(nil, members); err != nil {
+		return err
+	}
+	for _, addr := range members {
+		delete(g.named, addr)
+	}
+	return nil
+}
 
 func (g *Group) change(add, remove []Addr) error {
 	for _, members := range [][]Addr{add, remove} {

@@ -67,6 +67,27 @@ func TestMembersComeAndGo(t *testing.T) {
 	})
 }
 
+func TestAFailedAddLeavesTheGroupAsItWas(t *testing.T) {
+	onEveryBackend(t, func(r *rig) {
+		a, b, c := r.threeCards()
+		group, first := r.group(a, addrs("1.2.1")), r.subscribe(b)
+		r.fails(group.Add(r.briefly(), b.Addr(), b.Addr().Node(), addr("1.4")), context.DeadlineExceeded, "1.4.1")
+		r.transfer(group.Sender, 1, 10, first)
+		if members := group.Stream().Members; len(members) != 1 {
+			r.Fatalf("the members are %+v", members)
+		}
+
+		// Nor does it undo another that still waits.
+		r.spawn(func() error { return group.Add(r.ctx, c.Addr()) })
+		r.until("the member is awaited", func() bool { return memberOf(group.Sender, "1.3.1").Awaited })
+		r.fails(group.Add(r.briefly(), c.Addr()), context.DeadlineExceeded)
+		second := r.subscribe(c)
+		r.join()
+		r.gap(second, 1, 10)
+		r.transfer(group.Sender, 11, 20, first, second)
+	})
+}
+
 func TestALogicalMemberIsItsProcessorsThatAreUp(t *testing.T) {
 	onEveryBackend(t, func(r *rig) {
 		active, standby, card := r.pairAndCard()

@@ -74,7 +74,7 @@ func (n *Node) NewGroup(name string, members []Addr, options ...Option) (*Group,
 	if err != nil {
 		return nil, err
 	}
-	return &Group{sender}, nil
+	return newGroup(sender, members), nil
 }
 
 // Connect returns a sender to a service. If to names a role, the connection

@@ -124,7 +124,7 @@ typedef struct {
 int midplane_new_group(midplane_node node, const char *name, const char *members,
 		       const midplane_options *options, midplane_sender *group);
 
-/* Adding waits for the members to join. After a timeout they join when they can. */
+/* Adding waits for the members to join. After a timeout the group is as it was. */
 int midplane_add_members(midplane_sender group, const char *members, int timeout_ms);
 int midplane_remove_members(midplane_sender group, const char *members);
 

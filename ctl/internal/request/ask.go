@@ -22,6 +22,9 @@ const (
 	unknown      = "unknown"
 )
 
+// rejoinTime is for a member that has only just been there.
+const rejoinTime = 2 * time.Second
+
 // An Outcome is what came of a request at one member.
 type Outcome struct {
 	Addr midplane.Addr `json:"addr"`
@@ -72,31 +75,39 @@ type Group struct {
 // Gather opens a group. It waits only so long for the members, since one that
 // is down must not keep the others from being asked.
 func Gather(ctx context.Context, node *midplane.Node, name string, members []midplane.Addr, wait time.Duration) (*Group, error) {
-	patient := midplane.WithStallTime(midplane.Forever) // the caller bounds the wait for a reply
-	group, err := node.NewGroup(name, nil, patient)
+	group, err := node.NewGroup(name, members, midplane.WithStallTime(midplane.Forever)) // the caller bounds the wait for a reply
 	if err != nil {
 		return nil, err
 	}
-	waiting, cancel := context.WithTimeout(ctx, wait)
-	defer cancel()
-	if err := group.Add(waiting, members...); !errors.Is(err, context.DeadlineExceeded) {
-		return &Group{group: group}, err
+	g := &Group{group: group}
+	if err := g.await(ctx, members, wait); !errors.Is(err, context.DeadlineExceeded) {
+		return g, err
 	}
 
-	// One side of a logical node cannot be removed, so those present get a new group.
-	g := &Group{}
-	var present []midplane.Addr
+	// One side of a logical node cannot be removed, so the other is named instead.
+	var present, missing []midplane.Addr
 	for _, m := range group.Stream().Members {
 		if m.Joined {
 			present = append(present, m.Addr)
 		} else {
+			missing = append(missing, m.Addr, m.Addr.Node())
 			g.absent = append(g.absent, Outcome{Addr: m.Addr, Kind: notDelivered, Error: m.Reason})
 		}
 	}
-	if err = group.Close(); err == nil && present != nil {
-		g.group, err = node.NewGroup(name, present, patient)
+	if present == nil {
+		g.group = nil
+		return g, group.Close()
 	}
-	return g, err
+	if err := group.Remove(missing...); err != nil {
+		return nil, err
+	}
+	return g, g.await(ctx, present, max(wait, rejoinTime))
+}
+
+func (g *Group) await(ctx context.Context, members []midplane.Addr, wait time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	return g.group.Add(ctx, members...)
 }
 
 // Ask returns one outcome for each member, by address.
