@@ -38,6 +38,7 @@ func (f flow) streamed() bool { return f != datagrams && f != calls }
 // What the test tells an application, a line each.
 const (
 	orderSwitchover = "switchover"
+	orderHeavy      = "heavy" // one more multicast, which begins with a large message
 	orderFinish     = "finish"
 )
 
@@ -91,7 +92,7 @@ func runApplication(b brief) {
 		go a.consume(ctx, f)
 		senders.Go(func() {
 			for !a.finishing.Load() {
-				a.produce(ctx, f)
+				a.produce(ctx, f, false)
 			}
 		})
 	}
@@ -103,6 +104,8 @@ func runApplication(b brief) {
 					a.note(entry{Kind: switched})
 				}
 			}()
+		case orderHeavy:
+			senders.Go(func() { a.produce(ctx, multicast, true) })
 		case orderFinish:
 			a.finishing.Store(true)
 			senders.Wait()
@@ -169,8 +172,11 @@ func (a *application) open(f flow) (*midplane.Sender, error) {
 }
 
 // produce is the life of one sender. Lives are short, so that leaks add up.
-func (a *application) produce(ctx context.Context, f flow) {
-	s := stream{application: a, flow: f, token: rand.Uint64() | 1}
+func (a *application) produce(ctx context.Context, f flow, heavy bool) {
+	s := stream{application: a, flow: f, token: rand.Uint64()&^heavyBit | 1}
+	if heavy {
+		s.token |= heavyBit
+	}
 	s.sender = persist(func() (*midplane.Sender, error) { return a.open(f) })
 	defer func() { _ = s.sender.Close() }() // the last flush has said it all
 	step := s.burst

@@ -28,6 +28,7 @@ type chassis struct {
 	*testing.T
 	dir     string
 	cards   []*card
+	flags   []string // of every daemon
 	key     midplane.Key
 	journal *os.File // the end to write to
 	history []string // of faults
@@ -61,9 +62,9 @@ func addresses(count int) []midplane.Addr {
 }
 
 // newChassis starts every daemon at once, and no application.
-func newChassis(t *testing.T, config lab.Config, load load) *chassis {
+func newChassis(t *testing.T, config lab.Config, load load, daemonFlags ...string) *chassis {
 	all := addresses(config.Cards)
-	c := &chassis{T: t, dir: t.TempDir(), checker: newChecker(all)}
+	c := &chassis{T: t, dir: t.TempDir(), flags: daemonFlags, checker: newChecker(all)}
 	for i, namespace := range labtest.New(t, config).Cards {
 		c.cards = append(c.cards, &card{Card: namespace, brief: brief{all[i], all, c.path(all[i].String()), load}})
 	}
@@ -169,7 +170,7 @@ func (c *chassis) startDaemon(on *card) {
 	for _, cable := range on.Cables {
 		args = append(args, "--iface", cable.Interface())
 	}
-	on.daemon = c.launch(on, c.path("midplanectl"), args...)
+	on.daemon = c.launch(on, c.path("midplanectl"), append(args, c.flags...)...)
 }
 
 func (c *chassis) startApplication(on *card) {

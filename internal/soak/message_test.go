@@ -33,8 +33,18 @@ func (f flow) size(id uint64) int {
 	return headerSize + r.IntN(200)
 }
 
+// A stream whose token has heavyBit set begins with a message of heavySize.
+const (
+	heavyBit  = 2
+	heavySize = 3 << 20
+)
+
 func (f flow) message(token, id uint64) []byte {
-	message := bytes.Clone(noise[id%(1<<20):][:f.size(id)])
+	size := f.size(id)
+	if id == 1 && token&heavyBit != 0 {
+		size = heavySize
+	}
+	message := bytes.Clone(noise[id%(1<<20):][:size])
 	if len(message) >= headerSize {
 		binary.BigEndian.PutUint64(message, token)
 		binary.BigEndian.PutUint64(message[8:], id)

@@ -3,10 +3,12 @@ package soak
 import (
 	"encoding/json"
 	"flag"
+	"fmt"
 	"math/rand/v2"
 	"testing"
 	"time"
 
+	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/internal/lab"
 )
 
@@ -76,6 +78,18 @@ func TestSoak(t *testing.T) {
 
 func TestScale(t *testing.T) {
 	// Each multicast goes to all, so the pause grows to keep the load on a card the same.
-	c := newChassis(t, lab.Config{Cards: max(*daemons, 3)}, load{Pause: time.Duration(*daemons) * 50 * time.Millisecond, Bursts: 3})
-	c.serve(func() { t.Log("every flow from every card has got through") })
+	light := load{Pause: time.Duration(*daemons) * 50 * time.Millisecond, Bursts: 3}
+	// With the least memory that is allowed, the heavy multicasts must take turns.
+	c := newChassis(t, lab.Config{Cards: max(*daemons, 3)}, light, fmt.Sprint("--message-memory=", midplane.MaxMessage+1<<20))
+	c.serve(func() {
+		t.Log("every flow from every card has got through")
+		// With loss the cards see the messages begin in different orders, so each
+		// gives its memory to other ones.
+		for _, card := range c.cards {
+			c.ok(card.Cables[0].SetLoss(0.05))
+		}
+		for _, card := range c.cards {
+			c.order(card, orderHeavy)
+		}
+	})
 }
