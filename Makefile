@@ -2,8 +2,9 @@ GO ?= go
 SEEDS ?= 10000
 VERSION ?= 0.1.0
 LIB ?= bin
+FUZZTIME ?= 30s
 
-.PHONY: lib package build bin/midplanectl bin/midplane-bench test demo generate lint bench sim sim-mutants clean
+.PHONY: lib package build bin/midplanectl bin/midplane-bench test demo generate lint bench sim sim-mutants fuzz clean
 
 build: bin/midplanectl bin/midplane-bench
 
@@ -58,6 +59,13 @@ scale:
 
 sim-mutants:
 	$(GO) test ./internal/sim -run '^TestMutants$$' -timeout 0 -v -mutants
+
+# go test fuzzes one target at a time. Each gets FUZZTIME.
+fuzz:
+	@set -e; grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | sort | while IFS=': ' read -r file _ name; do \
+		echo "$$name"; \
+		$(GO) test "$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) $(FUZZFLAGS); \
+	done
 
 clean:
 	rm -rf bin dist

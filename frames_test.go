@@ -2,6 +2,7 @@ package midplane_test
 
 import (
 	"bytes"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -202,6 +203,15 @@ func TestRecordedFramesChangeNothingEvenAfterRestarts(t *testing.T) {
 	check(1)
 }
 
+func liveHeap() uint64 {
+	runtime.GC()
+	runtime.GC() // a sync.Pool lets go only at the second
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	return memory.HeapAlloc
+}
+
+// It is not parallel, since the heap is that of all tests.
 func TestRealTrafficGoesOnThroughAFloodOfBadFrames(t *testing.T) {
 	const floodSize = 50_000
 	rec := record(t)
@@ -212,14 +222,22 @@ func TestRealTrafficGoesOnThroughAFloodOfBadFrames(t *testing.T) {
 		}
 	}
 	flood = append(flood, rec.frames...)
+	pour := func() {
+		for sent := 0; sent < floodSize; sent += len(flood) {
+			rec.ok(rec.inject(flood...))
+		}
+	}
 	before := rec.status(rec.active)
 	rec.unmoved(func() {
-		rec.during(rec.connect(rec.card, "1.1"), rec.svc, func() {
-			for sent := 0; sent < floodSize; sent += len(flood) {
-				rec.ok(rec.inject(flood...))
-			}
-		})
+		rec.during(rec.connect(rec.card, "1.1"), rec.svc, pour)
+
+		// Real traffic has buffers of its own, so the heap is weighed without it.
+		const spareBytes = 4 * floodSize
+		heap := liveHeap()
+		pour()
+		rec.until("the flood has left nothing on the heap", func() bool { return liveHeap() <= heap+spareBytes })
 	})
+	runtime.KeepAlive(flood)
 	if events := rec.events(rec.active, inspect.ForeignKey); len(events) != 1 {
 		t.Errorf("the foreign key was reported %d times", len(events))
 	}
