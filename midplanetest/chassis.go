@@ -1,6 +1,6 @@
 // Package midplanetest is a chassis in memory, for tests. It needs no
 // privileges. Its nodes run the same code as real ones, over a network that can
-// lose, delay, reorder and duplicate frames, and be partitioned.
+// lose, delay, reorder, duplicate and corrupt frames, and be partitioned.
 //
 // The bytes of a message are overwritten once it is consumed, so that a test
 // catches code that keeps them.
@@ -25,7 +25,8 @@ import (
 
 // Faults say how badly the network treats each frame, for each receiver.
 type Faults struct {
-	Loss, Duplication float64 // probabilities
+	// These are probabilities. Corruption flips one bit, unnoticed by the NIC.
+	Loss, Duplication, Corruption float64
 	// Each frame takes Delay. With probability Reordering it takes up to Jitter
 	// more, and later frames overtake it.
 	Delay      time.Duration
@@ -86,7 +87,10 @@ func (c *card) Attach(settings *control.Settings) (*driver.Attachment, error) {
 	})
 	return &driver.Attachment{
 		NICs: []engine.NIC{c.nic}, Sleeper: sleeper, Poison: true,
-		Describe: func(status *inspect.Status) { status.Transport = "memory" },
+		Describe: func(status *inspect.Status) {
+			status.Transport = "memory"
+			status.Planes[0].Counters = map[string]uint64{"rx_dropped": c.nic.Dropped()}
+		},
 		Close: func() error {
 			c.nic.Unplug()
 			return nil

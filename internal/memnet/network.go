@@ -1,11 +1,13 @@
 // Package memnet is an Ethernet in memory, on any clock. Its NICs do what real
 // ones may and veth does not: they read a frame some time after it is queued,
 // complete it later still, pad it, filter by MAC, and do nothing until woken.
+// Writing a frame before it has completed is a panic.
 package memnet
 
 import (
 	"container/heap"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,7 +16,8 @@ import (
 
 // Faults describe how badly a network treats each frame, for each receiver.
 type Faults struct {
-	Loss, Duplication float64 // probabilities
+	// These are probabilities. Corruption flips one bit, unnoticed by the NIC.
+	Loss, Duplication, Corruption float64
 	// Each frame takes Delay. With probability Reordering it takes up to Jitter
 	// more, and later frames overtake it.
 	Delay      time.Duration
@@ -98,6 +101,10 @@ func (n *Network) carry(from *NIC, frame []byte) {
 }
 
 func (n *Network) deliver(to *NIC, frame []byte) {
+	if n.chance(n.faults.Corruption) {
+		frame = slices.Clone(frame)
+		frame[n.rand.IntN(len(frame))] ^= 1 << n.rand.IntN(8)
+	}
 	delay := n.faults.Delay
 	if n.chance(n.faults.Reordering) {
 		delay += n.upTo(n.faults.Jitter)

@@ -13,6 +13,8 @@ import (
 
 const (
 	minFrame    = 60
+	maxHeader   = 18 // with a VLAN tag
+	checksum    = 4
 	headroom    = 64
 	defaultRing = 1024
 )
@@ -26,6 +28,13 @@ type Quirks struct {
 	CarrierLag time.Duration
 	// Filters, unless zero, is the most multicast addresses that can be joined.
 	Filters int
+	// Queues, unless zero, is the number of receive queues. They share Fill, and
+	// are emptied in turn, so frames overtake one another. A frame's addresses
+	// choose its queue, or with Sprays chance does.
+	Queues int
+	Sprays bool
+	// Trails leaves junk after each received frame, as padding and as a checksum.
+	Trails bool
 }
 
 var errNoFilter = errors.New("memnet: no multicast filter left")
@@ -34,9 +43,10 @@ var errNoFilter = errors.New("memnet: no multicast filter left")
 type NICConfig struct {
 	// Owner is for the network's user, to tell NICs apart in a Filter.
 	Owner wire.Addr
-	// Address is its MAC. If zero, it gets one that is new to the network.
+	// Address is its first MAC. If zero, it gets one that is new to the network.
 	Address wire.MAC
-	MTU     int
+	// MTU is also the most that its frames have room for.
+	MTU int
 	// Frames is the size of the pool. The NIC keeps up to Fill of them to receive into.
 	Frames, Fill int
 	// Latency bounds how late the NIC reads a frame, and how much later it completes it.
@@ -45,11 +55,11 @@ type NICConfig struct {
 	// Memory, if set, is reused for the pool. It must be MemorySize long.
 	Memory []byte
 	// Interrupt is called, under the network's lock, when a frame has arrived
-	// or the carrier has changed.
+	// or the carrier, the MAC or the MTU has changed.
 	Interrupt func()
 }
 
-func (c *NICConfig) frameSize() int { return (c.MTU + 18 + headroom + 63) &^ 63 }
+func (c *NICConfig) frameSize() int { return (c.MTU + maxHeader + checksum + headroom + 63) &^ 63 }
 
 // MemorySize returns the size of the NIC's pool in bytes.
 func (c *NICConfig) MemorySize() int { return c.Frames * c.frameSize() }
@@ -62,18 +72,16 @@ type NIC struct {
 	carrier  atomic.Bool
 	reported atomic.Bool // the carrier, as its driver has it
 	readable atomic.Bool
+	mac      atomic.Pointer[wire.MAC]
+	mtu      atomic.Int32
 
 	// The rest is under the network's lock.
-	groups map[wire.MAC]int
-	fill   []ring.Frame
-	// Once the fill ring has run out, the NIC receives nothing until Receive wakes it.
-	stalled     bool
-	received    ring.Deque[ring.Packet]
-	queued      []ring.Packet // not yet kicked
-	outstanding int
-	readAt      time.Duration // of the last frame kicked; frames leave in order
-	completed   []ring.Frame
-	unplugged   bool
+	groups    map[wire.MAC]int
+	cut       bool // the cable
+	deleted   bool // the interface
+	unplugged bool
+	receiver
+	transmitter
 
 	probeAddr, probeToken uint32
 	probeUntil            time.Duration
@@ -87,11 +95,13 @@ func (n *Network) Plug(config NICConfig) *NIC {
 	nic := &NIC{NICConfig: config, network: n, pool: ring.NewPool(config.Memory, config.frameSize()), groups: map[wire.MAC]int{}}
 	nic.carrier.Store(true)
 	nic.reported.Store(true)
-	nic.refill()
+	nic.mtu.Store(int32(config.MTU))
+	nic.openQueues()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.made++
 	nic.Address = cmp.Or(nic.Address, wire.MAC{0x02, 0, 0, byte(n.made >> 16), byte(n.made >> 8), byte(n.made)})
+	nic.mac.Store(new(nic.Address))
 	n.nics = append(n.nics, nic)
 	return nic
 }
@@ -102,6 +112,7 @@ func (c *NIC) Unplug() {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
 	c.unplugged = true
+	c.abandonSending()
 	c.carrier.Store(false)
 	c.reported.Store(false)
 	c.network.nics = slices.DeleteFunc(c.network.nics, func(other *NIC) bool { return other == c })
@@ -111,17 +122,60 @@ func (c *NIC) Unplug() {
 func (c *NIC) SetCarrier(up bool) {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
-	c.carrier.Store(up && !c.unplugged)
+	c.cut = !up
+	c.followCarrier(c.CarrierLag)
+}
+
+func (c *NIC) followCarrier(lag time.Duration) {
+	c.carrier.Store(!c.cut && !c.deleted && !c.unplugged)
 	report := func() {
 		c.reported.Store(c.carrier.Load())
 		c.Interrupt()
 	}
-	if c.CarrierLag == 0 {
+	if lag == 0 {
 		report()
 	} else {
-		c.network.schedule(c.network.now()+c.CarrierLag, report)
+		c.network.schedule(c.network.now()+lag, report)
 	}
 }
+
+// Delete takes the interface away until Recreate. What had arrived is lost, and
+// what was queued completes, sent or not. The pool and the filters stay.
+func (c *NIC) Delete() {
+	c.network.mu.Lock()
+	defer c.network.mu.Unlock()
+	c.deleted = true
+	c.abandonSending()
+	c.discardReceived()
+	c.followCarrier(0)
+}
+
+// Recreate undoes Delete.
+func (c *NIC) Recreate() {
+	c.network.mu.Lock()
+	defer c.network.mu.Unlock()
+	c.deleted = false
+	c.followCarrier(c.CarrierLag)
+}
+
+// SetMAC changes the NIC's address. Frames for the old one no longer reach it.
+func (c *NIC) SetMAC(mac wire.MAC) {
+	c.network.mu.Lock()
+	defer c.network.mu.Unlock()
+	c.mac.Store(&mac)
+	c.Interrupt()
+}
+
+// SetMTU changes the MTU, up to that of the configuration. Longer frames pass
+// in neither direction.
+func (c *NIC) SetMTU(mtu int) {
+	c.network.mu.Lock()
+	defer c.network.mu.Unlock()
+	c.mtu.Store(int32(min(mtu, c.NICConfig.MTU)))
+	c.Interrupt()
+}
+
+func (c *NIC) fits(frame []byte) bool { return len(frame) <= c.MTU()+maxHeader }
 
 // Inject sends a frame from the NIC's port, as another program on its card could.
 func (c *NIC) Inject(frame []byte) {
@@ -140,10 +194,10 @@ func padded(frame []byte) []byte {
 func (c *NIC) Pool() *ring.Pool { return c.pool }
 
 // MAC implements engine.NIC.
-func (c *NIC) MAC() [6]byte { return c.Address }
+func (c *NIC) MAC() [6]byte { return *c.mac.Load() }
 
 // MTU implements engine.NIC.
-func (c *NIC) MTU() int { return c.NICConfig.MTU }
+func (c *NIC) MTU() int { return int(c.mtu.Load()) }
 
 // Carrier implements engine.NIC.
 func (c *NIC) Carrier() bool { return c.reported.Load() }
@@ -181,113 +235,4 @@ func (c *NIC) AnswerProbes(addr, token uint32, until time.Duration) {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
 	c.probeAddr, c.probeToken, c.probeUntil = addr, token, until
-}
-
-// Transmit implements engine.NIC.
-func (c *NIC) Transmit(packets []ring.Packet) int {
-	c.network.mu.Lock()
-	defer c.network.mu.Unlock()
-	n := min(len(packets), cmp.Or(c.Ring, defaultRing)-c.outstanding)
-	c.queued = append(c.queued, packets[:n]...)
-	c.outstanding += n
-	return n
-}
-
-// Kick implements engine.NIC.
-func (c *NIC) Kick() {
-	n := c.network
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if len(c.queued) == 0 {
-		return
-	}
-	packets := c.queued
-	c.queued = nil
-	c.readAt = max(c.readAt, n.now()+n.upTo(c.Latency))
-	n.schedule(c.readAt, func() {
-		for _, packet := range packets {
-			if !c.unplugged {
-				n.carry(c, padded(c.pool.Bytes(packet)))
-			}
-		}
-	})
-	n.schedule(c.readAt+n.upTo(c.Latency), func() {
-		for _, packet := range slices.Backward(packets) { // no order is promised
-			c.completed = append(c.completed, packet.Frame)
-		}
-	})
-}
-
-// Complete implements engine.NIC.
-func (c *NIC) Complete(frames []ring.Frame) int {
-	c.network.mu.Lock()
-	defer c.network.mu.Unlock()
-	n := copy(frames, c.completed)
-	c.completed = slices.Delete(c.completed, 0, n)
-	c.outstanding -= n
-	return n
-}
-
-// Receive implements engine.NIC.
-func (c *NIC) Receive(packets []ring.Packet) int {
-	c.network.mu.Lock()
-	defer c.network.mu.Unlock()
-	n := min(len(packets), c.received.Len())
-	for i := range n {
-		packets[i] = c.received.Pop()
-	}
-	c.readable.Store(c.received.Len() > 0)
-	c.refill()
-	return n
-}
-
-func (c *NIC) refill() {
-	for len(c.fill)+c.received.Len() < c.Fill {
-		frame, ok := c.pool.Get()
-		if !ok {
-			break
-		}
-		c.fill = append(c.fill, frame)
-	}
-	c.stalled = len(c.fill) == 0
-}
-
-func (c *NIC) admits(frame []byte) bool {
-	to := wire.MAC(frame)
-	return c.carrier.Load() && len(frame) <= c.NICConfig.MTU+18 && (to == c.Address || c.groups[to] > 0)
-}
-
-func (c *NIC) arrive(frame []byte) {
-	if !c.carrier.Load() || c.answered(frame) || c.stalled {
-		return
-	}
-	if _, body, _ := wire.StripEthernet(frame); c.StripsVLAN && len(frame)-len(body) > 14 {
-		frame = slices.Concat(frame[:12], frame[16:])
-	}
-	last := len(c.fill) - 1
-	packet := ring.Packet{Frame: c.fill[last], Offset: headroom, Length: uint16(len(frame))}
-	c.fill, c.stalled = c.fill[:last], last == 0
-	copy(c.pool.Bytes(packet), frame)
-	*c.received.Push() = packet
-	c.readable.Store(true)
-	c.Interrupt()
-}
-
-// answered does what the XDP program does with a liveness probe, and reports
-// whether the frame was one.
-func (c *NIC) answered(frame []byte) bool {
-	var h wire.Header
-	prober, body, _ := wire.StripEthernet(frame)
-	if _, err := h.Parse(body); err != nil || h.Kind != wire.KindProbe {
-		return false
-	}
-	if uint32(h.Lane) == c.probeAddr && (h.Seal == 0 || h.Seal == c.probeToken) && c.network.now() < c.probeUntil {
-		echo := slices.Clone(frame)
-		copy(echo, prober[:])
-		copy(echo[len(prober):], c.Address[:])
-		h.Kind = wire.KindEcho
-		h.Put(echo[len(frame)-len(body):])
-		c.network.carry(c, echo)
-	}
-	return true
 }

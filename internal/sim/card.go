@@ -157,6 +157,24 @@ func (card *Card) SetCarrier(up bool) {
 	}
 }
 
+// ChangeMACs gives each of the card's NICs a MAC other than the one it has.
+func (card *Card) ChangeMACs() {
+	card.chassis.tracef("%v changes its MACs", card.Addr)
+	for _, nic := range card.NICs {
+		mac := nic.MAC()
+		mac[1] += 2 * wire.MaxPlanes
+		nic.SetMAC(mac)
+	}
+}
+
+// SetMTU changes the MTU of each of the card's NICs, up to the one it booted with.
+func (card *Card) SetMTU(mtu int) {
+	card.chassis.tracef("%v MTU: %d", card.Addr, mtu)
+	for _, nic := range card.NICs {
+		nic.SetMTU(mtu)
+	}
+}
+
 // Crash takes the card's power away.
 func (card *Card) Crash() {
 	c := card.chassis

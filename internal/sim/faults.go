@@ -5,13 +5,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/midplane-net/midplane/internal/memnet"
 	"github.com/midplane-net/midplane/wire"
 )
 
 // suffer lets a few kinds of fault strike, each many times. Runs that each lack
 // most kinds reach further than runs that all have a little of everything.
 func (r *run) suffer() {
-	kinds := []func(){r.degrade, r.replay, r.rotateKeys, r.failPlane}
+	kinds := []func(){r.degrade, r.replay, r.rotateKeys, r.failPlane, r.changeMACs}
 	switch r.climate {
 	case planned:
 		kinds = append(kinds, r.pauseBriefly, r.switchOver, r.switchOver, r.switchAllOver)
@@ -20,7 +21,8 @@ func (r *run) suffer() {
 	case mortal: // it has faults of its own
 	case rough:
 		kinds = append(kinds, r.pause, r.cutOneWay, r.deafen, r.deafen, r.partition, r.pullCable, r.restart, r.restart, r.shutDown, r.arbitrate,
-			r.restartApplication, r.stallApplication, r.switchOver, r.switchAllOver, r.upsetSwitchover, r.upsetSwitchover)
+			r.restartApplication, r.stallApplication, r.switchOver, r.switchAllOver, r.upsetSwitchover, r.upsetSwitchover,
+			r.failAnyPlane, r.failAnyPlane, r.lowerMTU)
 	}
 	var chosen []func()
 	for range pick(r, 2, 3, 6) {
@@ -58,6 +60,9 @@ func (r *run) degrade() {
 	faults := r.network
 	faults.Loss, faults.Duplication = pick(r, 0, 0.01, 0.05), pick(r, 0, 0, 0.1)
 	faults.Reordering, faults.Jitter = pick(r, 0, 0, 0.03), 300*time.Microsecond
+	if r.chance(0.2) { // it costs as much
+		faults.Loss, faults.Corruption = 0, faults.Loss
+	}
 	if r.climate == rough {
 		faults.Loss = pick(r, faults.Loss, faults.Loss, 0.2, 0.5)
 		faults.Reordering, faults.Jitter = pick(r, 0, 0.03, 0.3), r.spread(r.tolerance)
@@ -65,14 +70,41 @@ func (r *run) degrade() {
 	r.SetFaults(faults)
 }
 
-// failPlane cuts the second plane or the first, as the seed has it, but never both.
+// failPlane fails the second plane or the first, as the seed has it, but never both.
 func (r *run) failPlane() {
 	if card := r.anyCard(); card != nil && r.Planes > 1 {
 		plane := r.Seed / 5 % 2
-		r.tracef("%v loses plane %d", card.Addr, plane+1)
-		card.NICs[plane].SetCarrier(false)
-		r.lasting(r.outage(), func() { card.NICs[plane].SetCarrier(true) })
+		pick(r, r.cutPlane, r.cutPlane, r.deleteInterface, r.breakTransmitter)(card, int(plane))
 	}
+}
+
+// failAnyPlane may leave a card with none.
+func (r *run) failAnyPlane() {
+	if card := r.anyCard(); card != nil {
+		pick(r, r.deleteInterface, r.breakTransmitter)(card, r.rand.IntN(r.Planes))
+	}
+}
+
+func (r *run) cutPlane(card *Card, plane int) {
+	r.tracef("%v loses plane %d", card.Addr, plane+1)
+	card.NICs[plane].SetCarrier(false)
+	r.lasting(r.outage(), func() { card.NICs[plane].SetCarrier(true) })
+}
+
+func (r *run) deleteInterface(card *Card, plane int) {
+	r.tracef("%v loses the interface of plane %d", card.Addr, plane+1)
+	card.NICs[plane].Delete()
+	if r.chance(0.5) {
+		card.ChangeMACs()
+	}
+	r.lasting(r.outage(), card.NICs[plane].Recreate)
+}
+
+func (r *run) breakTransmitter(card *Card, plane int) {
+	health := pick(r, memnet.Failing, memnet.Hung)
+	r.tracef("%v cannot send on plane %d, in health %d", card.Addr, plane+1, health)
+	card.NICs[plane].SetHealth(health)
+	r.lasting(r.outage(), func() { card.NICs[plane].SetHealth(memnet.Sound) })
 }
 
 func (r *run) pauseBriefly() {
@@ -135,6 +167,19 @@ func (r *run) pullCable() {
 func (r *run) unplug(card *Card) {
 	card.SetCarrier(false)
 	r.lasting(r.outage(), func() { card.SetCarrier(true) })
+}
+
+func (r *run) changeMACs() {
+	if card := r.anyCard(); card != nil {
+		card.ChangeMACs()
+	}
+}
+
+func (r *run) lowerMTU() {
+	if card := r.anyCard(); card != nil {
+		card.SetMTU(pick(r, wire.MinMTU, 1400))
+		r.lasting(r.outage(), func() { card.SetMTU(wire.MaxMTU) })
+	}
 }
 
 func (r *run) restart() {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/internal/memnet"
 	"github.com/midplane-net/midplane/wire"
 )
 
@@ -236,6 +237,22 @@ func TestDeafStandbyDoesNotPromoteItself(t *testing.T) {
 	equal(s, "switchover", s.switchOver(rp2), nil)
 }
 
+func TestStandbyWhoseInterfaceIsRecreatedStaysStandbyAndComesBack(t *testing.T) {
+	for _, others := range [][]wire.Addr{{rp1}, {rp1, lineA}} {
+		s := newScene(t, append(others, rp2)...)
+		s.ForbidTakeovers()
+		card := s.Card(rp2)
+		card.NICs[0].Delete()
+		s.run(5 * time.Second)
+		card.ChangeMACs()
+		card.NICs[0].Recreate()
+		s.run(2 * time.Second)
+		equal(s, "carrier events", len(s.events(rp2, inspect.CarrierChanged)), 2)
+		equal(s, "switchover", s.switchOver(rp2), nil)
+		s.Close()
+	}
+}
+
 func TestBriefLossOfCarrierResetsNoLink(t *testing.T) {
 	s := newScene(t, rp1, rp2, lineA)
 	p, on1, _ := s.link(lineA)
@@ -307,12 +324,16 @@ func TestReceptionReturnsAfterTheFillRingEmpties(t *testing.T) {
 	s.deliver(p, 50, full)
 	equal(s, "messages", len(apps[0].items), 51)
 	s.expect(s.counter(lineA, "repairs") >= 42, "%d repairs", s.counter(lineA, "repairs"))
+	dropped := s.Card(lineB).NICs[0].Dropped()
+	s.expect(dropped >= 42, "%d drops were counted", dropped)
 }
 
 func TestGroupFramesPassOnlyTheMembersFilters(t *testing.T) {
-	s := newScene(t, lineA, lineB, lineC)
-	p, _ := s.group(lineA, groupSpec(lineB))
-	s.deliver(p, 10, full)
+	s := stage(t, control.Settings{})
+	s.Quirks = memnet.Quirks{Queues: 4, Sprays: true}
+	p, _ := s.boot(lineA, lineB, lineC).group(lineA, groupSpec(lineB))
+	s.deliver(p, 50, full)
+	equal(s, "repairs", s.counter(lineA, "repairs"), 0)
 	equal(s, "filters of the member", s.Card(lineB).NICs[0].Groups(), 2)
 	equal(s, "stray frames", s.counter(lineC, "dropped_unjoined"), 0)
 }

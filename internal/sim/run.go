@@ -89,6 +89,9 @@ func newRun(seed uint64, trace io.Writer) *run {
 	if seed%7 == 6 {
 		r.Quirks = memnet.Quirks{StripsVLAN: true, Ring: pick(r, 8, 64), CarrierLag: pick(r, 0, 5*time.Millisecond)}
 	}
+	if seed%3 == 2 {
+		r.Quirks.Queues, r.Quirks.Sprays, r.Quirks.Trails = pick(r, 2, 4), r.chance(0.5), r.chance(0.5)
+	}
 	r.Settings = control.Settings{
 		Keys:            []wire.Key{pick(r, wire.Key{1}, wire.Key{1}, wire.InsecureKey)},
 		Ethernet:        wire.Ethernet{VLAN: pick[uint16](r, 0, 0, 7)},
