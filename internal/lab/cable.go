@@ -53,6 +53,17 @@ func (c *Cable) Restore() error {
 	})
 }
 
+// Choke lets only the shortest frames pass, until it is called with false. The
+// carrier stays up, and the card's driver reports each send that fails.
+func (c *Cable) Choke(choked bool) error {
+	const leastMTU = 68
+	mtu := c.card.chassis.config.MTU
+	if choked {
+		mtu = leastMTU
+	}
+	return c.change("choke", func() error { return c.fabric.LinkSetMTU(c.port, mtu) })
+}
+
 // Delete removes the card's interface, as if its NIC were unplugged. The
 // cable's faults and rate limits go with it.
 func (c *Cable) Delete() error {

@@ -1,0 +1,40 @@
+package layering
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// A step of the wall clock can move no timer that never reads it. Package clock,
+// which the driver tells the time by, reads CLOCK_MONOTONIC.
+func TestTimersNeverSeeTheWallClock(t *testing.T) {
+	const files = `{{range .GoFiles}}{{$.Dir}}/{{.}} {{end}}`
+	readers := []string{"Now", "Since", "Until"}
+	// Elsewhere a time.Time will do, since it is compared by its monotonic reading.
+	wallReadings := []string{"Unix", "UnixMilli", "UnixMicro", "UnixNano", "CLOCK_REALTIME", "Gettimeofday"}
+	for pkg, timeless := range map[string]bool{
+		"fastpath": true, "slowpath": true, "internal/engine": true, "internal/control": true,
+		"": false, "internal/clock": false, "internal/driver": false, "internal/ipc": false, "replica": false, "xdp": false,
+	} {
+		for _, path := range list(t, files, strings.TrimSuffix(module+"/"+pkg, "/")) {
+			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for node := range ast.Preorder(file) {
+				use, ok := node.(*ast.SelectorExpr)
+				if !ok {
+					continue
+				}
+				from, _ := use.X.(*ast.Ident)
+				if name := use.Sel.Name; slices.Contains(wallReadings, name) || timeless && from.String() == "time" && slices.Contains(readers, name) {
+					t.Errorf("%s uses %s", path, name)
+				}
+			}
+		}
+	}
+}
