@@ -62,10 +62,11 @@ func (p *Path) objection(from *control.Peer, j *wire.Join, in *inbound) wire.Rea
 		return wire.ReasonWrongRole
 	case len(receivers) == 0:
 		return wire.ReasonNoReceiver
-	case in == nil && j.Group != 0 && p.unfinished(from, j):
+	case in == nil && j.Group != 0 && p.unfinished(from, j),
+		in == nil && !anyUnclogged(receivers):
 		return wire.ReasonBusy
 	case in == nil:
-		if len(p.streams) >= control.MaxStreams && !p.evict() {
+		if len(p.streams)+p.orphans >= control.MaxStreams && !p.evict() {
 			return wire.ReasonFull
 		}
 	case j.Group == 0:
@@ -97,7 +98,7 @@ func (in *inbound) join(j *wire.Join) {
 	}
 	in.epoch, in.active, in.conditions, in.start = j.Epoch, true, j.Ack, j.Start
 	in.stall = time.Duration(j.StallMillis) * time.Millisecond
-	in.base, in.received, in.known = j.Frame, j.Frame, j.Frame
+	in.base, in.received, in.known, in.turn = j.Frame, j.Frame, j.Frame, j.Frame-1
 	in.first, in.stable, in.authority = j.Frame, j.Stable, j.Authority
 	in.snapshots, in.follows = j.Snapshots, j.Follows
 	in.keep = &keep{path: in.path, lane: in.key.lane}
@@ -107,7 +108,7 @@ func (in *inbound) join(j *wire.Join) {
 	for _, r := range in.path.receivers[receiverKey{in.name, in.group != 0}] {
 		if t := in.tapFor(r); in.group == 0 {
 			t.resumeAt(in.consumed)
-		} else if t.follow(j); t.hasNoMessages() {
+		} else if t.follow(j); t.hasNoMessages() && !t.shunned() {
 			t.attach()
 		} else {
 			t.attached = false
@@ -180,6 +181,9 @@ func (in *inbound) forget() {
 	p.timers.set(&in.timer, control.Never)
 	for _, t := range in.taps {
 		t.receiver.taps = remove(t.receiver.taps, t)
+		if t.parcels > 0 {
+			t.receiver.addOrphans(1)
+		}
 	}
 	p.streams, p.latest = remove(p.streams, in), nil
 	delete(p.byKey, in.key)

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/midplane-net/midplane/wire"
 )
 
 const (
@@ -18,10 +20,11 @@ const (
 	byteWindow = 2 << 20
 )
 
-// A budget is what is left for the streams of one direction. Guarantees may
-// overdraw it, by at most one frame and one run for each stream.
+// A budget is what is left for the streams of one direction. Each stream is
+// guaranteed one frame, which may overdraw it, and one run, which is kept apart.
 type budget struct {
 	frames, bytes int
+	guaranteed    int // bytes
 	// waiting holds the streams that were refused a large message while they
 	// held nothing. They are served in order, or small takers could starve them.
 	waiting []*account
@@ -59,34 +62,60 @@ func (c *census) count(last *time.Duration, now time.Duration) {
 
 // Held returns how many frames, and bytes of message memory, all streams hold.
 func (p *Path) Held() (frames, bytes int) {
-	return 2*p.SharedFrames - p.sending.frames - p.receiving.frames, 2*p.MessageMemory - p.sending.bytes - p.receiving.bytes
+	for _, b := range []*budget{&p.sending, &p.receiving} {
+		frames += p.SharedFrames - b.frames
+		bytes += p.MessageMemory - b.bytes + b.guaranteed
+	}
+	return frames, bytes
 }
 
 // An account is one stream's part of a budget's message memory.
 type account struct {
 	budget *budget
 	bytes  int
+	// outOfTurn is set while what it takes may be held up by another processor's
+	// want of memory. It must then leave room for the largest message; see turn.go.
+	outOfTurn bool
 }
 
 // reserve returns a buffer for the whole of a message or a run, or nil if the
 // stream must wait. Until it succeeds or calls stopWaiting, it must keep asking.
 func (a *account) reserve(size int) *buffer {
-	b := a.budget
+	b, room := a.budget, a.budget.bytes
+	if a.outOfTurn {
+		room -= wire.MaxMessage
+	}
+	guaranteed := a.bytes == 0 && size <= maxRun
 	switch {
+	case guaranteed:
 	case a.bytes > 0:
-		if a.bytes > max(byteWindow, size) || a.bytes+2*size > b.bytes || len(b.waiting) > 0 {
+		if a.bytes > max(byteWindow, size) || a.bytes+2*size > b.bytes || size > room || len(b.waiting) > 0 {
 			return nil
 		}
-	case size > maxRun && (size > b.bytes || len(b.waiting) > 0 && b.waiting[0] != a):
+	case size > room || !a.first():
 		if !slices.Contains(b.waiting, a) {
 			b.waiting = append(b.waiting, a)
 		}
 		return nil
 	}
 	a.stopWaiting()
-	a.bytes += size
-	b.bytes -= size
-	return newBuffer(a, size)
+	a.charge(size, guaranteed)
+	return newBuffer(a, size, guaranteed)
+}
+
+// first reports whether no waiting stream goes before this one. Those that are
+// out of turn hold up only each other.
+func (a *account) first() bool {
+	i := slices.IndexFunc(a.budget.waiting, func(other *account) bool { return a.outOfTurn || !other.outOfTurn })
+	return i < 0 || a.budget.waiting[i] == a
+}
+
+func (a *account) charge(size int, guaranteed bool) {
+	if a.bytes += size; guaranteed {
+		a.budget.guaranteed += size
+	} else {
+		a.budget.bytes -= size
+	}
 }
 
 func (a *account) stopWaiting() { a.budget.waiting = remove(a.budget.waiting, a) }
@@ -95,6 +124,7 @@ func (a *account) stopWaiting() { a.budget.waiting = remove(a.budget.waiting, a)
 type buffer struct {
 	bytes      []byte
 	account    *account
+	guaranteed bool
 	references int
 }
 
@@ -106,13 +136,13 @@ const classSlack = 64
 
 func sizeClass(size int) int { return bits.Len(uint(max(size-classSlack, 2) - 1)) }
 
-func newBuffer(a *account, size int) *buffer {
+func newBuffer(a *account, size int, guaranteed bool) *buffer {
 	class := sizeClass(size)
 	b, ok := buffers[class].Get().(*buffer)
 	if !ok {
 		b = &buffer{bytes: make([]byte, 1<<class+classSlack)}
 	}
-	b.bytes, b.account, b.references = b.bytes[:size], a, 1
+	b.bytes, b.account, b.guaranteed, b.references = b.bytes[:size], a, guaranteed, 1
 	return b
 }
 
@@ -127,8 +157,7 @@ func (b *buffer) release() {
 		return
 	}
 	if b.references--; b.references == 0 {
-		b.account.bytes -= len(b.bytes)
-		b.account.budget.bytes += len(b.bytes)
+		b.account.charge(-len(b.bytes), b.guaranteed)
 		b.account = nil
 		buffers[sizeClass(len(b.bytes))].Put(b)
 	}

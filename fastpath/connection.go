@@ -1,11 +1,13 @@
 package fastpath
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"time"
 
 	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/wire"
 )
 
@@ -26,13 +28,24 @@ type connection struct {
 // connect prepares a member for each processor that the target can mean.
 func (s *Sender) connect() {
 	target := s.spec.Target
-	s.route = s.path.Route(target)
+	s.findRoute()
 	if target.IsProcessor() {
 		s.member(target)
 	} else {
 		s.member(target.WithSide(2)).loss = s.member(target.WithSide(1)).loss
 	}
 	s.conn.member = s.byAddr[s.route.Resolve(target)]
+}
+
+// findRoute takes the route that the target's processors share. Until one is
+// known the stream has its own, so that nothing is left of an unused address.
+func (s *Sender) findRoute() {
+	target, peers := s.spec.Target, s.path.Peers
+	if peer := cmp.Or(peers[target.WithSide(1)], peers[target.WithSide(2)]); peer != nil {
+		s.route = peer.Route
+	} else {
+		s.route = &control.Route{Active: target.WithSide(1)}
+	}
 }
 
 // steer moves the connection to where its route now points, and gives up on

@@ -74,6 +74,11 @@ func (p *Path) probeOtherSide(peer *control.Peer, target wire.Addr) {
 	}
 }
 
+func (p *Path) forgetDatagramsTo(peer *control.Peer) {
+	delete(p.datagramFrames, peer.Addr.Node())
+	delete(p.datagramFrames, peer.Addr.Standby())
+}
+
 // Datagrams takes an authentic frame of datagrams.
 func (p *Path) Datagrams(from *control.Peer, d *wire.Datagram, frame ring.Frame, payload []byte) {
 	size, count := wire.WholeMessages(payload)

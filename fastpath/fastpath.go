@@ -12,6 +12,7 @@
 //	receiver.go   hands those to applications, and learns what they consumed
 //	feedback.go   tells the sender
 //
+// When memory for large messages runs short, turn.go says which goes first.
 // When a group's sender dies, keep.go and salvage.go bring its members level.
 //
 // The package does no I/O and reads no clock. It is internal to a node, and
@@ -53,6 +54,8 @@ type Path struct {
 	changed   []*inbound
 	salvages  []*salvage
 	inherited map[streamKey]wire.Mark
+	auditAt   time.Duration // of those marks
+	orphans   int           // of all receivers
 	receivers map[receiverKey][]*Receiver
 	busy      []*Receiver // those with unconsumed deliveries
 	watch     timer       // on busy
@@ -137,6 +140,7 @@ func (p *Path) Record(from *control.Peer, record wire.Record) {
 func (p *Path) Run() {
 	p.timers.run(p.Now)
 	p.runSalvages()
+	p.auditMarks()
 	for i := 0; i < len(p.changed); i++ { //nolint:intrange // a report may add to the list
 		p.changed[i].report()
 	}
@@ -197,6 +201,7 @@ func (p *Path) PeerChanged(peer *control.Peer) {
 	}
 	if peer.Gone {
 		p.disinherit(peer)
+		p.forgetDatagramsTo(peer)
 	}
 }
 

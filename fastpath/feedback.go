@@ -77,6 +77,9 @@ func (p *Path) polled(from *control.Peer, poll *wire.Poll) {
 		in.confirmed = true
 		in.stabilize(poll.Stable)
 		in.learn(poll.Next)
+		if grantsTurn(poll) {
+			in.turn = poll.Next
+		}
 		if in.flush = poll.Flush; in.flush > in.toldConsumed {
 			for _, t := range in.taps {
 				t.receiver.urge()
@@ -199,8 +202,10 @@ func (in *inbound) ackIfDue() time.Duration {
 		in.ackAt = max(in.toldAt+delay, p.Now+min(delay, ackGather))
 	}
 	windowUpdate := int64(limit-in.toldLimit) >= int64(max(window/4, 1))
+	wasStuck := in.group != 0 && in.toldLimit.Before(in.toldReceived)
 	switch {
 	case in.owed, news && windowUpdate,
+		in.stuck() != wasStuck, wasStuck && limit != in.toldLimit,
 		c.Messages != 0 && in.unacked >= uint64(c.Messages),
 		in.flush > in.toldConsumed && consumed >= in.flush,
 		// Within reason, the turn that delivers a message leaves this to the next,

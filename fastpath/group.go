@@ -57,13 +57,18 @@ func (s *Sender) ChangeMembers(add, remove []wire.Addr) error {
 	for _, addr := range remove {
 		s.name(addr, false)
 	}
-	s.members = slices.DeleteFunc(s.members, (*member).dismiss)
+	s.dismissUnnamed()
 	if s.started {
 		s.needLinks()
 	}
 	s.publish()
 	s.wake()
 	return nil
+}
+
+func (s *Sender) dismissUnnamed() {
+	s.members = slices.DeleteFunc(s.members, (*member).dismiss)
+	s.dismissing = slices.ContainsFunc(s.members, func(m *member) bool { return !m.named() })
 }
 
 // dismiss ends the session of a member that is no longer named, and reports

@@ -52,6 +52,7 @@ type inbound struct {
 	received wire.Seq      // the first one missing
 	known    wire.Seq      // the first one not known to have been sent
 	counted  time.Duration // by the census
+	turn     wire.Seq      // the last frame that was given its turn for memory
 	unpacker
 
 	taps []*tap
@@ -151,7 +152,11 @@ func (in *inbound) limit() wire.Seq {
 func (in *inbound) offer() (limit wire.Seq, window int) {
 	p, queued := in.path, in.queuedFrames()
 	fair := max(p.SharedFrames/(max(p.census.present, p.census.before)+1), 1)
-	return earlier(in.limit(), in.base+wire.Seq(max(fair-queued, 0))), min(fair, p.receiving.window(queued))
+	window = min(fair, p.receiving.window(queued))
+	if in.stuck() {
+		return in.base, window
+	}
+	return earlier(in.limit(), in.base+wire.Seq(max(fair-queued, 0))), window
 }
 
 // queuedFrames returns how many frames wait for the slowest application.

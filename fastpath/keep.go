@@ -21,6 +21,7 @@ type keep struct {
 	lane   wire.Lane
 	first  wire.Seq
 	frames ring.Deque[slot]
+	dropAt time.Duration // in a salvage
 }
 
 func (k *keep) add(s *slot) {
@@ -43,7 +44,8 @@ func (k *keep) holding() wire.Holding {
 	return wire.Holding{Lane: k.lane, Range: wire.Range{First: k.first, Count: uint16(k.frames.Len())}}
 }
 
-// relay sends a kept frame to another member, sealed again as its sender did.
+// relay sends a kept frame to another member, sealed again as its sender would
+// now: the key that it came under may have been withdrawn.
 func (k *keep) relay(seq wire.Seq, sender, to *control.Peer) {
 	p, s := k.path, k.frames.At(int(seq-k.first))
 	frame, ok := p.Pool.Get()
@@ -53,13 +55,23 @@ func (k *keep) relay(seq wire.Seq, sender, to *control.Peer) {
 	defer p.Pool.Release(frame)
 	body := p.Wire.Body(frame)
 	s.header.Put(body)
-	length := s.seal.Close(body, wire.Header{Kind: wire.KindData, Source: sender.Addr, Lane: k.lane, Seq: seq}, wire.DataHeaderSize, s.payload)
+	header := wire.Header{Kind: wire.KindData, Source: sender.Addr, Lane: k.lane, Seq: seq}
+	length := s.seal.Close(body, header, wire.DataHeaderSize, s.payload)
 	// An application may have written to the message. Other bytes under the same
 	// nonce must never leave, and the tag that came with the frame shows them up.
-	if bytes.Equal(body[length-wire.TagSize:length], s.payload[len(s.payload):][:wire.TagSize]) {
-		p.Wire.Unicast(to, frame, length)
-		p.Counters[control.Relays]++
+	if !bytes.Equal(body[length-wire.TagSize:length], s.payload[len(s.payload):][:wire.TagSize]) {
+		return
 	}
+	if seal := sender.Seals[0]; seal.ID != s.seal.ID {
+		// From the bytes just checked, since the application may yet write to its own.
+		payload, err := s.seal.Open(body[:length], wire.DataHeaderSize)
+		if err != nil {
+			return
+		}
+		seal.Close(body, header, wire.DataHeaderSize, payload)
+	}
+	p.Wire.Unicast(to, frame, length)
+	p.Counters[control.Relays]++
 }
 
 // stabilize notes that every member has the frames before stable.

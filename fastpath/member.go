@@ -50,6 +50,7 @@ type member struct {
 	received, arrived, limit wire.Seq
 	receivedID, consumed     uint64
 	slowestPID               uint32
+	turn                     wire.Seq // the last frame that it was given the turn for
 
 	quietSince   time.Duration // the last progress or poll, or zero if nothing is owed
 	polls        int           // since the last progress
@@ -241,6 +242,9 @@ func (m *member) pollIfOverdue() {
 func (m *member) poll() {
 	s, p := m.sender, m.sender.path
 	p.poll = wire.Poll{Session: m.offer.Session, Next: s.sent, Flush: m.flushAsked, Stable: s.replay.received}
+	if m.hasTurn() {
+		p.poll.Next = m.turn
+	}
 	p.Wire.Send(m.peer, &p.poll)
 	p.Counters[control.PollsSent]++
 	m.wantsStable, m.toldStable = false, p.poll.Stable

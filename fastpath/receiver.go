@@ -32,6 +32,7 @@ type Receiver struct {
 
 	taps      []*tap
 	datagrams *tap
+	orphans   int                   // streams that are forgotten, but for their parcels here
 	histories map[wire.Addr]history // by logical node
 
 	parcels    ring.Deque[parcel]
@@ -84,7 +85,24 @@ func (p *Path) OpenReceiver(spec control.ReceiverSpec, cursors *ring.Cursors, si
 	return r, nil
 }
 
-const maxSubscribers = 64
+const (
+	maxSubscribers = 64
+	// Each stream is guaranteed some memory, so an application that has stopped
+	// consuming must not be left the remains of one stream after another.
+	maxOrphans = 128
+)
+
+// clogged reports whether the application is to be given no further streams.
+func (r *Receiver) clogged() bool { return r.orphans >= maxOrphans }
+
+func anyUnclogged(receivers []*Receiver) bool {
+	return slices.ContainsFunc(receivers, func(r *Receiver) bool { return !r.clogged() })
+}
+
+func (r *Receiver) addOrphans(n int) {
+	r.orphans += n
+	r.path.orphans += n
+}
 
 // Close frees every delivery, which the application must be done with.
 func (r *Receiver) Close() {
@@ -184,7 +202,11 @@ func (r *Receiver) revoke(all bool) {
 }
 
 func (r *Receiver) pop() {
-	switch c := r.parcels.Pop(); {
+	c := r.parcels.Pop()
+	if c.tap.parcels--; c.tap.parcels == 0 && c.tap.stream != nil && c.tap.stream.forgotten {
+		r.addOrphans(-1)
+	}
+	switch {
 	case c.delivery.Form == control.Gap:
 		c.tap.notices--
 	case c.buffer != nil:

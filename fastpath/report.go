@@ -92,6 +92,8 @@ func (s *Sender) blocker() string {
 			return fmt.Sprintf("%v: does not answer", m.addr)
 		case m.waitingSince != 0:
 			return fmt.Sprintf("%v: process %d has not consumed message %d", m.addr, m.slowestPID, m.consumed)
+		case m.stuck():
+			return fmt.Sprintf("%v: waiting for message memory", m.addr)
 		case m.vainRepairs > 1:
 			return fmt.Sprintf("%v: repairs do not get through", m.addr)
 		}

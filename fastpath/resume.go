@@ -3,6 +3,7 @@ package fastpath
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/midplane-net/midplane/inspect"
@@ -42,6 +43,16 @@ func (in *inbound) recordHistory() {
 			h.answer = before
 		}
 		t.receiver.histories[in.peer.Addr.Node()] = h
+		t.receiver.pruneHistories()
+	}
+}
+
+// pruneHistories drops those of logical nodes that are no longer known, once there are many.
+func (r *Receiver) pruneHistories() {
+	if peers := r.path.Peers; len(r.histories) > control.MaxPeers {
+		maps.DeleteFunc(r.histories, func(node wire.Addr, _ history) bool {
+			return peers[node.WithSide(1)] == nil && peers[node.WithSide(2)] == nil
+		})
 	}
 }
 

@@ -76,6 +76,10 @@ func (p *Path) Marks() []wire.Mark {
 			marks[in.key] = in.mark()
 		}
 	}
+	return inOrder(marks)
+}
+
+func inOrder(marks map[streamKey]wire.Mark) []wire.Mark {
 	return slices.SortedFunc(maps.Values(marks), func(a, b wire.Mark) int {
 		return cmp.Or(cmp.Compare(a.Sender, b.Sender), cmp.Compare(a.Lane, b.Lane))
 	})
@@ -92,6 +96,29 @@ func (p *Path) Inherit(marks []wire.Mark) {
 		// Without its mark a stream still loses nothing: its repeats are flagged.
 		if ok || len(p.inherited) < 2*control.MaxStreams {
 			p.inherited[key] = mark
+		}
+	}
+	p.auditAt = p.Now + reminderGap*p.LinkTolerance
+}
+
+// auditMarks now and then asks after the streams whose marks are unclaimed, since
+// their ends may have come before the marks, or never. The sender of a stream that
+// is over answers with an end, and any other ignores a leave of no session.
+func (p *Path) auditMarks() {
+	if len(p.inherited) == 0 || p.Now < p.auditAt {
+		return
+	}
+	p.auditAt = p.Now + reminderGap*p.LinkTolerance
+	senders := map[wire.Tag]*control.Peer{}
+	for _, peer := range p.Roster {
+		senders[peer.Incarnation.Tag()] = peer
+	}
+	for _, mark := range inOrder(p.inherited) {
+		switch sender := senders[mark.Sender]; {
+		case sender == nil || sender.Gone:
+			delete(p.inherited, streamKey{mark.Sender, mark.Lane})
+		case sender.Linked:
+			p.Wire.Send(sender, &wire.Leave{Session: wire.Session{Lane: mark.Lane}})
 		}
 	}
 }

@@ -37,7 +37,6 @@ type salvage struct {
 	sender  *control.Peer
 	streams []*inbound // frozen, and not yet ended
 	keeps   []*keep    // by lane
-	dropAt  time.Duration
 	// Until patientUntil, others may not yet have noticed that the sender is silent.
 	patientUntil time.Duration
 
@@ -97,7 +96,7 @@ func (in *inbound) freeze(reason wire.Reason) {
 	in.rescue = &rescue{salvage: s, reason: reason, horizon: in.received + maxWindow, target: in.received, fetched: in.received}
 	s.streams = append(s.streams, in)
 	at, _ := slices.BinarySearchFunc(s.keeps, in.keep, func(a, b *keep) int { return cmp.Compare(a.lane, b.lane) })
-	s.keeps = slices.Insert(s.keeps, at, in.keep)
+	s.keeps, in.keep.dropAt = slices.Insert(s.keeps, at, in.keep), control.Never
 	s.survivors, s.due = nil, true // whoever has answered was not asked about this one
 }
 
@@ -119,6 +118,13 @@ func (p *Path) Salvaged(h *wire.Header) (*control.Peer, *wire.Seal) {
 	return nil, nil
 }
 
+// KeysChanged renews the seals of lost senders, which the directory may have dropped.
+func (p *Path) KeysChanged() {
+	for _, s := range p.salvages {
+		s.sender.Seals = wire.NewSeals(p.Keys, s.sender.Incarnation)
+	}
+}
+
 // salvaging reports whether a stream of that name from that logical node has
 // yet to end, which a later stream must wait for.
 func (p *Path) salvaging(node wire.Addr, name string) bool {
@@ -135,6 +141,7 @@ func (p *Path) runSalvages() {
 func (s *salvage) run() (over bool) {
 	p := s.path
 	s.due = false
+	s.dropKeeps()
 	if len(s.streams) > 0 {
 		if s.survivors == nil {
 			s.beginPass(p.Roster)
@@ -150,15 +157,23 @@ func (s *salvage) run() (over bool) {
 		}
 		s.conclude()
 	}
-	if p.Now < s.dropAt {
-		p.timers.set(&s.timer, s.dropAt)
-		return false
-	}
-	for _, k := range s.keeps {
+	p.timers.set(&s.timer, s.dropKeeps())
+	return len(s.keeps) == 0
+}
+
+// dropKeeps frees those that have been on offer for long enough, and returns when
+// the next has. Each has its own time, since a live sender may keep adding more.
+func (s *salvage) dropKeeps() time.Duration {
+	due := control.Never
+	s.keeps = slices.DeleteFunc(s.keeps, func(k *keep) bool {
+		if s.path.Now < k.dropAt {
+			due = min(due, k.dropAt)
+			return false
+		}
 		k.trim(k.end())
-	}
-	p.timers.set(&s.timer, control.Never)
-	return true
+		return true
+	})
+	return due
 }
 
 func (s *salvage) beginPass(peers []*control.Peer) {
@@ -269,7 +284,7 @@ func (s *salvage) conclude() {
 func (r *rescue) release(in *inbound) {
 	s := r.salvage
 	s.streams, s.due = remove(s.streams, in), true
-	s.dropAt = s.path.Now + keepAfter*s.path.LinkTolerance + keepMargin
+	in.keep.dropAt = s.path.Now + keepAfter*s.path.LinkTolerance + keepMargin
 }
 
 func (p *Path) holdingsRecord(from *control.Peer, h *wire.Holdings) {

@@ -44,6 +44,7 @@ type Sender struct {
 
 	members    []*member
 	byAddr     map[wire.Addr]*member
+	dismissing bool // some member that was removed has yet to confirm it
 	epoch      uint32
 	conn       connection
 	resumption resumption
@@ -230,7 +231,11 @@ func (s *Sender) serve(quantum int) outcome {
 	for _, m := range s.members {
 		m.review(inOrder)
 	}
+	if s.dismissing {
+		s.dismissUnnamed()
+	}
 	if s.group != 0 {
+		s.passTurn()
 		s.dropLaggards()
 	}
 	return result
@@ -311,6 +316,7 @@ func (s *Sender) end(why error) {
 		m.finish(end)
 	}
 	s.framer.close()
+	s.endBurst()
 	s.replay.trim(s.replay.next(), math.MaxUint64)
 	s.settled = s.framer.nextID
 	s.state |= control.StateShut | control.StateEnded

@@ -82,7 +82,7 @@ func (m *member) newSession() {
 	}
 	m.state = offered
 	m.received, m.arrived, m.limit, m.missed = m.offer.Frame, m.offer.Frame, m.offer.Frame, m.offer.Frame
-	m.receivedID, m.consumed = m.offer.Start, m.offer.Start
+	m.receivedID, m.consumed, m.turn = m.offer.Start, m.offer.Start, m.offer.Frame-1
 	m.quietSince, m.waitingSince = 0, 0
 	m.polls, m.unanswered, m.flushAsked, m.vainRepairs = 0, 0, 0, 0
 }
@@ -258,9 +258,15 @@ func (s *Sender) peerChanged(peer *control.Peer) {
 	if s.order.held {
 		s.wake()
 	}
+	if s.group == 0 && s.spec.Target.Node() == peer.Addr.Node() {
+		s.route = peer.Route
+	}
 	m := s.byAddr[peer.Addr]
 	if m == nil {
 		return
+	}
+	if s.started && s.reliable() {
+		s.path.Slow.NeedLinks(peer.Addr.Node())
 	}
 	if m.peer == peer && !peer.Linked && m.state != absent {
 		if peer.Gone {

@@ -23,6 +23,7 @@ type tap struct {
 	consumed   uint64 // the first message that it has not consumed
 	pending    int    // items that it will yet consume
 	notices    int    // of those, the gaps
+	parcels    int
 	frames     int
 	progressAt time.Duration
 	gapReason  wire.Reason // for the next gap
@@ -40,6 +41,13 @@ func (in *inbound) tapFor(r *Receiver) *tap {
 func (t *tap) caughtUp() bool { return t.pending == 0 }
 
 func (t *tap) hasNoMessages() bool { return t.pending <= t.notices }
+
+// shunned reports whether a group is to go on without this subscriber for now,
+// because it is clogged and another is not.
+func (t *tap) shunned() bool {
+	r := t.receiver
+	return r.clogged() && anyUnclogged(r.path.receivers[receiverKey{r.spec.Name, true}])
+}
 
 // attach has a subscriber get a group's messages from the next one on.
 func (t *tap) attach() {
@@ -100,6 +108,7 @@ func (t *tap) push(d *control.Delivery, held storage) {
 		t.consumed, t.progressAt = d.First, p.Now
 	}
 	t.next = d.End
+	t.parcels++
 	t.pending += int(d.Count)
 	d.Generation = r.generation
 	*r.parcels.Push() = parcel{delivery: *d, tap: t, storage: held, position: r.end, valid: d.Count}
@@ -144,7 +153,7 @@ func (in *inbound) reviewTaps() time.Duration {
 	for _, t := range in.taps {
 		switch at := t.progressAt + in.stall*9/10; {
 		case t.caughtUp():
-			if !t.attached {
+			if !t.attached && !t.shunned() {
 				in.consumedByAll() // notes the last that it missed
 				t.attach()
 			}

@@ -60,6 +60,7 @@ func (in *inbound) unpack(s *slot) bool {
 	if prefix == 0 || length > wire.MaxMessage || prefix+length <= len(rest) {
 		return in.malformed()
 	}
+	in.account.outOfTurn = in.outOfTurn()
 	in.assembly = in.account.reserve(length)
 	if in.waiting = in.assembly == nil; in.waiting {
 		return false

@@ -71,6 +71,9 @@ func (d *discovery) tick() {
 	if d.ticks++; d.ticks%helloTicks == 0 && !d.listening() {
 		d.announce()
 	}
+	d.challenges = slices.DeleteFunc(d.challenges, func(c *challenge) bool {
+		return c.tries >= challengeTries && d.Now >= c.sentAt+d.LinkTolerance
+	})
 }
 
 func (d *discovery) announce() { d.Wire.Hello(control.Everyone, &wire.Hello{}) }
@@ -193,23 +196,26 @@ func (d *discovery) trust(peer *control.Peer, status wire.Status, seq wire.Seq) 
 		}
 		old = d.Roster[i]
 	}
+	// These two outlast an incarnation.
+	route, wanted := d.routes.of(peer.Addr), d.links.wanted(peer.Addr)
 	if old != nil {
 		d.retire(old, "restarted")
 		delete(d.Peers, old.Addr)
 		d.Roster = slices.DeleteFunc(d.Roster, func(other *control.Peer) bool { return other == old })
 		d.links.remove(old)
+		d.routes.remove(old)
 	}
 	for kind := range peer.Newest {
 		peer.Newest[kind] = seq
 	}
-	peer.Route, peer.Status = d.Route(peer.Addr), status
+	peer.Route, peer.Status = route, status
 	d.Peers[peer.Addr] = peer
 	at, _ := slices.BinarySearchFunc(d.Roster, peer, func(a, b *control.Peer) int { return cmp.Compare(a.Addr, b.Addr) })
 	d.Roster = slices.Insert(d.Roster, at, peer)
 	if old != nil && old.Addr == peer.Addr {
 		d.event(inspect.PeerRestarted, peer, "")
 	}
-	d.links.add(peer)
+	d.links.add(peer, wanted)
 	d.routes.observe(peer, status, d.Uses(control.ByHello))
 }
 

@@ -42,6 +42,7 @@ type link struct {
 	state       linkState
 	retry       retry
 	owesRestore bool
+	wanted      bool // it is opened again whenever it breaks
 
 	heard  uint64 // the peer's count at the last tick
 	silent int    // ticks
@@ -51,18 +52,17 @@ type links struct {
 	*Path
 	all       []*link // by address
 	byAddr    map[wire.Addr]*link
-	wanted    map[wire.Addr]bool // logical nodes
 	witnesses int
 	retryAt   time.Duration
 	ticks     int
 }
 
-func (ls *links) add(peer *control.Peer) {
-	l := &link{peer: peer}
+func (ls *links) add(peer *control.Peer, wanted bool) {
+	l := &link{peer: peer, wanted: wanted}
 	at, _ := slices.BinarySearchFunc(ls.all, l, func(a, b *link) int { return cmp.Compare(a.peer.Addr, b.peer.Addr) })
 	ls.all, ls.byAddr[peer.Addr] = slices.Insert(ls.all, at, l), l
 	ls.heard(peer)
-	if ls.wanted[peer.Addr.Node()] {
+	if wanted {
 		ls.enter(l, opening)
 	}
 }
@@ -72,14 +72,21 @@ func (ls *links) remove(peer *control.Peer) {
 	delete(ls.byAddr, peer.Addr)
 }
 
-// need links to both processors of a node, now and whenever they appear.
+// wanted reports whether to link to a processor that appears at addr.
+func (ls *links) wanted(addr wire.Addr) bool {
+	l := cmp.Or(ls.byAddr[addr], ls.byAddr[addr.Mate()])
+	return addr == ls.Addr.Mate() || l != nil && l.wanted
+}
+
+// need links to both processors of a node, for as long as either is known. Of a
+// node that is not known nothing is kept: its streams ask again when it appears.
 func (ls *links) need(node wire.Addr) {
-	if ls.wanted[node] {
-		return
-	}
-	ls.wanted[node] = true
 	for _, addr := range node.Processors() {
-		if l := ls.byAddr[addr]; l != nil && l.state == unlinked && !l.peer.Gone {
+		l := ls.byAddr[addr]
+		if l == nil || l.wanted {
+			continue
+		}
+		if l.wanted = true; l.state == unlinked && !l.peer.Gone {
 			ls.enter(l, opening)
 		}
 	}
@@ -120,7 +127,7 @@ func (ls *links) lose(peer *control.Peer, why string) {
 	}
 	l := ls.byAddr[peer.Addr]
 	ls.unlink(l, why)
-	if peer.Gone || !ls.wanted[peer.Addr.Node()] {
+	if peer.Gone || !l.wanted {
 		l.state = unlinked
 	} else {
 		ls.enter(l, opening)

@@ -1,6 +1,7 @@
 package slowpath
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -19,6 +20,22 @@ type routes struct {
 	*Path
 	parked  []parking // the earliest first
 	guessAt map[*control.Route]time.Duration
+}
+
+// of returns the route to a processor's logical node. Only peers hold it, so it
+// lasts as long as either mate is known.
+func (rs *routes) of(addr wire.Addr) *control.Route {
+	if peer := cmp.Or(rs.Peers[addr], rs.Peers[addr.Mate()]); peer != nil {
+		return peer.Route
+	}
+	return &control.Route{Active: addr.WithSide(1)}
+}
+
+// remove is told that a peer has left the directory.
+func (rs *routes) remove(peer *control.Peer) {
+	if rs.Peers[peer.Addr.Mate()] == nil {
+		delete(rs.guessAt, peer.Route)
+	}
 }
 
 // A parking is a logical node that is switching over.

@@ -45,13 +45,13 @@ type Path struct {
 // enters in the directory.
 func New(env *control.Env) *Path {
 	p := &Path{Env: env, tickAt: env.Now}
-	p.Self.Route = p.Route(p.Addr)
 	p.Self.Up, p.Self.Linked = true, true
+	p.Self.Route = &control.Route{Active: p.Addr.WithSide(1)}
 	p.Peers = map[wire.Addr]*control.Peer{p.Addr: p.Self}
 	p.Roster = []*control.Peer{p.Self}
 
 	p.discovery = discovery{Path: p, nonce: p.nonce()}
-	p.links = links{Path: p, byAddr: map[wire.Addr]*link{}, wanted: map[wire.Addr]bool{p.Addr.Node(): true}, retryAt: control.Never}
+	p.links = links{Path: p, byAddr: map[wire.Addr]*link{}, retryAt: control.Never}
 	p.routes = routes{Path: p, guessAt: map[*control.Route]time.Duration{}}
 	p.election = election{Path: p, turnAt: env.Now}
 	p.vigil = vigil{Path: p}

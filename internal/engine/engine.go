@@ -156,6 +156,7 @@ func (e *Engine) SetKeys(keys []wire.Key) {
 	for _, peer := range e.env.Roster {
 		peer.Seals = wire.NewSeals(keys, peer.Incarnation)
 	}
+	e.Fast.KeysChanged()
 }
 
 // SetTap has tap shown every frame that is sent or received, as it is on the
