@@ -106,6 +106,7 @@ func TestFaultsAreFeltAndRepaired(t *testing.T) {
 		"loss":        {midplanetest.Faults{Loss: 0.2}, "naks_sent"},
 		"duplication": {midplanetest.Faults{Duplication: 0.5}, "dropped_duplicate"},
 		"reordering":  {midplanetest.Faults{Reordering: 0.3, Jitter: 5 * time.Millisecond}, "naks_sent"},
+		"corruption":  {midplanetest.Faults{Corruption: 0.2}, "dropped_forged"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := newLink(t)
