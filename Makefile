@@ -60,11 +60,12 @@ scale:
 sim-mutants:
 	$(GO) test ./internal/sim -run '^TestMutants$$' -timeout 0 -v -mutants
 
-# go test fuzzes one target at a time. Each gets FUZZTIME.
+# go test fuzzes one target at a time. Each gets FUZZTIME, which
+# would otherwise nearly all go on shrinking the first new input.
 fuzz:
 	@set -e; grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | sort | while IFS=': ' read -r file _ name; do \
 		echo "$$name"; \
-		$(GO) test "$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) $(FUZZFLAGS); \
+		$(GO) test "$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 5x $(FUZZFLAGS); \
 	done
 
 clean:

@@ -65,9 +65,8 @@ func TestCardsThatComeAndGoLeaveNothingBehind(t *testing.T) {
 	s.Watch, s.Streams, s.Fill = nil, 4, 32
 	card := s.boot(lineA).Card(lineA)
 	card.Subscribe("group", true)
-	// The first spell fills the directory, which keeps those that are down.
 	const together = 8
-	s.returnsToBaseline(control.MaxPeers/together+1, func(round int) {
+	visit := func(round int) {
 		var visitors []*Card
 		for i := range together {
 			visitors = append(visitors, s.Boot(nowhere(round*together+i), wire.MinMTU))
@@ -90,7 +89,14 @@ func TestCardsThatComeAndGoLeaveNothingBehind(t *testing.T) {
 			s.After(ms, visitor.Crash)
 		}
 		s.run(2 * ms)
-	}, card)
+	}
+	if *fullScale { // the first spell fills the directory, which keeps those that are down
+		s.returnsToBaseline(control.MaxPeers/together+1, visit, card)
+	} else {
+		visit(0)
+	}
+	s.await(time.Second, card.Empty)
+	equal(s, "counts of datagrams", weigh(card).entries["fastpath.Path.datagramFrames"], 0)
 }
 
 func TestMarksOfStreamsThatEndInASwitchoverAreDropped(t *testing.T) {

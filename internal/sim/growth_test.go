@@ -30,6 +30,7 @@ type dimension struct {
 type meter struct {
 	*Chassis
 	before  cost
+	timed   bool
 	started func()
 }
 
@@ -63,7 +64,19 @@ func (m *meter) group(members []wire.Addr) *Publisher {
 
 func (m *meter) deliver(p *Publisher, count, size int) {
 	p.Send(count, size, 0)
-	m.Await(5*time.Second, p.Settled)
+	m.settle(p)
+}
+
+// settle turns the checkers off if the meter is timed, since their own time is
+// quadratic. So it goes by the stream's word.
+func (m *meter) settle(p *Publisher) {
+	m.Betrayed = m.timed
+	m.Await(5*time.Second, func() error {
+		if p.backlog.Len() > 0 || p.producer.Settled.Load() <= p.Written() {
+			return unsettled{p}
+		}
+		return nil
+	})
 }
 
 // start leaves out of the cost what has happened so far.
@@ -138,6 +151,7 @@ func BenchmarkGrowth(b *testing.B) {
 				var spent time.Duration
 				for b.Loop() {
 					m := newMeter()
+					m.timed = true
 					var began time.Duration
 					m.started = func() { began = b.Elapsed() }
 					units += d.run(m, size)
@@ -154,7 +168,7 @@ func BenchmarkGrowth(b *testing.B) {
 
 var dimensions = []dimension{
 	{"processors", []int{16, 32, 64, 128}, 2, bootAtOnce},
-	{"members", []int{8, 16, 32, 64, 128}, 3, multicastToMany},
+	{"members", []int{8, 16, 32, 64, 128}, 2, multicastToMany},
 	{"groups", []int{64, 256, 1024}, 2, serveGroups},
 	{"bytes", []int{256 << 10, 1 << 20, 4 << 20, wire.MaxMessage}, 3, multicastOneMessage},
 }
@@ -201,7 +215,7 @@ func serveGroups(m *meter, groups int) int {
 		publishers[i].Send(10, 1000, 0)
 	}
 	for _, p := range publishers {
-		m.Await(time.Second, p.Settled)
+		m.settle(p)
 	}
 	return groups
 }

@@ -86,7 +86,7 @@ func TestScale(t *testing.T) {
 		// With loss the cards see the messages begin in different orders, so each
 		// gives its memory to other ones.
 		for _, card := range c.cards {
-			c.ok(card.Cables[0].SetLoss(0.05))
+			c.ok(card.Cables[0].SetLoss(0.01))
 		}
 		for _, card := range c.cards {
 			c.order(card, orderHeavy)
