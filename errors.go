@@ -107,6 +107,13 @@ func (e *GapError) Error() string {
 	return fmt.Sprintf("midplane: missed %s from %v (%s)", idRange(e.First, e.Last), e.From, e.Reason)
 }
 
+// joinedLate is the reason for a gap that nothing went wrong to cause.
+const joinedLate = "they were sent before this receiver joined"
+
+// JoinedLate reports whether the gap is only the beginning of a stream that the
+// receiver has joined midway, as it also does after its daemon has restarted.
+func (e *GapError) JoinedLate() bool { return e.First == 1 && e.Reason == joinedLate }
+
 func idRange(first, last uint64) string {
 	if first == last {
 		return fmt.Sprintf("message %d", first)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
@@ -17,15 +17,16 @@ func subCommand() *cobra.Command {
 	return receiveCommand("sub GROUP", `Print a group's messages
 
 A message is consumed only once it is written out. Gaps are reported on standard
-error.`, (*midplane.Node).Subscribe)
+error. It goes on after one, but then exits 1, unless it has only joined a stream
+midway.`, (*midplane.Node).Subscribe)
 }
 
 func recvCommand() *cobra.Command {
 	return receiveCommand("recv SERVICE", `Print a service's messages
 
 A message is consumed only once it is written out. Gaps and possible repeats are
-reported on standard error. It may start on a standby, and keeps running across
-changes of role.`, (*midplane.Node).Listen)
+reported on standard error. It goes on after a gap, but then exits 1. It may start
+on a standby, and keeps running across changes of role.`, (*midplane.Node).Listen)
 }
 
 func receiveCommand(use, help string, open func(*midplane.Node, string) (*midplane.Receiver, error)) *cobra.Command {
@@ -38,10 +39,10 @@ func receiveCommand(use, help string, open func(*midplane.Node, string) (*midpla
 		}
 		sink := format.To(cmd.OutOrStdout())
 		if dir != "" {
-			if err := os.MkdirAll(dir, 0o777); err != nil {
+			var err error
+			if sink, err = pipe.ToDirectory(dir, cmd.OutOrStdout()); err != nil {
 				return err
 			}
-			sink = pipe.ToDirectory(dir, cmd.OutOrStdout())
 		}
 		node, err := dial()
 		if err != nil {
@@ -51,26 +52,47 @@ func receiveCommand(use, help string, open func(*midplane.Node, string) (*midpla
 		if err != nil {
 			return err
 		}
-		go reportRestarts(cmd, node)
+		var lost losses
+		go reportRestarts(cmd, node, func() { lost.restarted.Store(true) })
 		if !cmd.Flags().Changed("count") {
-			return untilStopped(cmd.Context(), pipe.Receive(cmd.Context(), receiver, sink, -1, notifier(cmd)))
+			err = untilStopped(cmd.Context(), pipe.Receive(cmd.Context(), receiver, sink, -1, notifier(cmd), lost.note))
+		} else if err = pipe.Receive(cmd.Context(), receiver, sink, int(count), notifier(cmd), lost.note); errors.Is(err, context.Canceled) {
+			err = fmt.Errorf("interrupted before message %d", count)
 		}
-		if err = pipe.Receive(cmd.Context(), receiver, sink, int(count), notifier(cmd)); errors.Is(err, context.Canceled) {
-			return fmt.Errorf("interrupted before message %d", count)
-		}
-		return err
+		return errors.Join(err, lost.err())
 	})
 	formatFlag(cmd, &format)
 	cmd.Flags().Uint32Var(&count, "count", 0, "exit after `N` messages, and consume no more")
-	cmd.Flags().StringVar(&dir, "dir", "", "write each message to a file in this `directory`, and print its path")
+	cmd.Flags().StringVar(&dir, "dir", "", "write each message to a file in this `directory`, and print its path once it is on disk")
 	cmd.MarkFlagsMutuallyExclusive("format", "dir")
 	return cmd
 }
 
+// losses counts the gaps that make the output incomplete.
+type losses struct {
+	gaps int
+	// After a restart of the daemon, joining late is no longer how it began.
+	restarted atomic.Bool
+}
+
+func (l *losses) note(gap *midplane.GapError) {
+	if !gap.JoinedLate() || l.restarted.Load() {
+		l.gaps++
+	}
+}
+
+func (l *losses) err() error {
+	if l.gaps == 0 {
+		return nil
+	}
+	return fmt.Errorf("the output is incomplete; gaps: %d", l.gaps)
+}
+
 // reportRestarts tells when the daemon goes and comes, until the node is closed.
-func reportRestarts(cmd *cobra.Command, node *midplane.Node) {
+func reportRestarts(cmd *cobra.Command, node *midplane.Node, restarted func()) {
 	for event, err := range node.Events(cmd.Context(), true) {
 		if err == nil && (event.Kind == inspect.DaemonLost || event.Kind == inspect.DaemonBack) {
+			restarted()
 			notef(cmd, "%s: %s", event.Kind, event.Reason)
 		}
 	}

@@ -126,7 +126,8 @@ func answerCommand() *cobra.Command {
 The command runs once for each request, one at a time, with the request on its
 standard input. Its standard output is the reply. If it exits with other than 0,
 the status and its standard error are the error. MIDPLANE_FROM is the caller's
-address, and MIDPLANE_REPEAT is 1 if the request may have been handled before.`, 2, math.MaxInt,
+address, and MIDPLANE_REPEAT is 1 if the request may have been handled before.
+A plain message, as from send, runs the command too, and gets no reply.`, 2, math.MaxInt,
 		func(cmd *cobra.Command, args []string, dial dialer) error {
 			if err := checkName(args[0]); err != nil {
 				return err
@@ -146,7 +147,7 @@ address, and MIDPLANE_REPEAT is 1 if the request may have been handled before.`,
 			if err != nil {
 				return err
 			}
-			go reportRestarts(cmd, node)
+			go reportRestarts(cmd, node, func() {})
 			return untilStopped(cmd.Context(), request.Answer(cmd.Context(), receiver, args[1:], notifier(cmd)))
 		})
 	cmd.Flags().BoolVar(&group, "group", false, "NAME is a group, as for ask, and not a service, as for call")

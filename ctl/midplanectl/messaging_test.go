@@ -3,6 +3,7 @@ package main
 import (
 	"crypto/rand"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -30,6 +31,30 @@ func TestPubGoesOnWithoutAMemberAndFails(t *testing.T) {
 	c.on("1.1.1", "pub", "fib", "--members", "1.2.1,1.3.1").input(numbers(1, 50_000)).exits(1, "1.3.1 may have missed messages 11 to")
 	same(t, leaves.exits(0), numbers(1, 10))
 	same(t, stays.signal(syscall.SIGTERM).exits(0), numbers(1, 50_000))
+}
+
+func TestAGapFailsAReceiverUnlessItOnlyJoinedLate(t *testing.T) {
+	c := newChassis(t, "1.1.1,1.2.1")
+	early := c.receive("1.2.1", "sub", "fib")
+	finish := feed(c.on("1.1.1", "pub", "fib", "--members", "1.2.1"))
+	early.awaitLines(1)
+	c.on("1.2.1", "sub", "fib", "--count", "1").exits(0, "gap: missed message")
+	c.lab("kill", "1.2.1")
+	c.lab("start", "1.2.1")
+	early.awaitComplaint("gap:")
+	early.flows()
+	early.signal(syscall.SIGTERM).exits(1, "incomplete")
+	finish()
+
+	send := c.on("1.1.1", "send", "1.2", "alarms", "--hold-time", "100ms")
+	finish = feed(send)
+	eventually(t, "the hold time to end", func() bool {
+		return slices.ContainsFunc(report[[]inspect.Stream](c, "1.1.1", "streams"), func(s inspect.Stream) bool {
+			return s.Name == "alarms" && len(s.Members) > 0 && s.Members[0].LostFirst != 0
+		})
+	})
+	c.on("1.2.1", "recv", "alarms", "--count", "1").exits(1, "gap:", "incomplete")
+	finish()
 }
 
 func TestUnicast(t *testing.T) {

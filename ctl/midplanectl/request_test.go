@@ -43,6 +43,11 @@ func TestCallAndAnswer(t *testing.T) {
 	same(t, call("echo partial; echo broken >&2; false").exits(1, "exit status 1: broken"), "")
 	call("head -c 17000000 /dev/zero").exits(1, "longer than the largest reply")
 
+	// A plain message is not consumed unhandled.
+	c.on("1.2.1", "send", "1.1", "shell").input("touch " + c.path("plain")).exits(0)
+	_, err := os.Stat(c.path("plain"))
+	must(t, err)
+
 	// A request that is interrupted goes to the next listener.
 	slow := call(fmt.Sprintf("test $MIDPLANE_REPEAT = 1 && echo again || { touch %s; exec sleep 600; }", c.path("begun")))
 	eventually(t, "the command to begin", func() bool {

@@ -19,7 +19,7 @@ const (
 	lastOutput = time.Second
 )
 
-// Answer runs a command for each request, until ctx ends. A request whose
+// Answer runs a command for each message, until ctx ends. A message whose
 // command is interrupted is left for the next receiver.
 func Answer(ctx context.Context, receiver *midplane.Receiver, command []string, notify pipe.Notifier) error {
 	for m, err := range receiver.Messages(ctx) {
@@ -29,14 +29,17 @@ func Answer(ctx context.Context, receiver *midplane.Receiver, command []string, 
 			continue
 		case err != nil:
 			return err
-		case !m.Request:
-			notify("message %d from %v is no request, and is dropped", m.ID, m.From)
-			continue
 		}
 		reply, failure := run(ctx, command, m)
 		if failure != nil && ctx.Err() != nil {
 			receiver.PutBack()
 			return ctx.Err()
+		}
+		if !m.Request { // its sender takes consumed for handled, and hears nothing else
+			if failure != nil {
+				notify("the command failed on message %d from %v: %v", m.ID, m.From, failure)
+			}
+			continue
 		}
 		err := receiver.Reply(ctx, m, reply, failure)
 		if errors.Is(err, midplane.ErrTooLarge) {
