@@ -190,7 +190,7 @@ func TestCloseLeavesNoGoroutineAndNoTimer(t *testing.T) {
 		active, standby, card := r.pairAndCard()
 		r.answer(r.listen(active), anyMessage)
 		r.ok(callEcho(r.ctx, r.connect(card, "1.1"), "ping"))
-		counter := r.counter(active)
+		counter := r.firstCounter(active)
 		r.counter(standby)
 		r.awaitProtected(counter, true)
 		first := r.mirror(card)
