@@ -26,15 +26,16 @@ func inMemory(t *testing.T, addresses ...string) (*midplanetest.Chassis, []*midp
 	return chassis, nodes
 }
 
-func TestClosingANodeReportsAnUndeliveredTail(t *testing.T) {
+func TestClosingReportsAnUndeliveredTail(t *testing.T) {
 	_, nodes := inMemory(t, "1.1.1", "1.1.2", "1.2.1")
 	conn, err := nodes[0].Connect(addr("1.2"), "alarms")
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := errors.Join(conn.Send(t.Context(), []byte("fan")), nodes[0].Switchover(t.Context()), conn.Close()); err != nil {
+	if err := errors.Join(conn.Send(t.Context(), []byte("fan")), nodes[0].Switchover(t.Context())); err != nil {
 		t.Fatal(err)
 	}
+	wantFailure(t, conn.Close(), midplane.ErrNotActive, "has not consumed message 1")
 	wantFailure(t, nodes[0].Close(), midplane.ErrLost, "alarms", "message 1")
 }
 

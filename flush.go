@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
@@ -63,8 +64,9 @@ func (s *Sender) Stream() inspect.Stream {
 // sent to be consumed, for as long as that makes progress within each link
 // tolerance, and returns what Flush would. A second call returns nil.
 //
-// After a planned switchover it returns at once, and the node goes on
-// delivering what was sent; [Node.Close] waits for that.
+// After a planned switchover it waits for a second without progress, and then
+// names who is behind, with [ErrNotActive]. The node goes on delivering to them;
+// [Node.Close] waits for that.
 func (s *Sender) Close() (err error) {
 	s.closing.Do(func() { err = s.close() })
 	if s.quiet {
@@ -80,6 +82,9 @@ func (s *Sender) close() error {
 	s.backend.Shut()
 	close(s.closed)
 	err := s.backend.Wait(context.Background(), func() bool { return s.is(control.StateEnded | control.StateRetired) })
+	if err == nil && !s.quiet {
+		err = s.awaitTail()
+	}
 	if s.snapshots != nil {
 		if err := s.snapshots.close(); err != nil {
 			return errors.Join(err, s.losses(s.lastID()))
@@ -89,6 +94,27 @@ func (s *Sender) close() error {
 		return s.losses(last)
 	}
 	return err
+}
+
+// tailPatience bounds a wait that the stream does not: a switchover's tail keeps
+// its whole hold or stall time.
+const tailPatience = time.Second
+
+// awaitTail waits for a stream that has outlived its role, while it makes progress.
+func (s *Sender) awaitTail() error {
+	for last := s.lastID(); ; {
+		settled := s.words.Settled.Load()
+		if settled > last || s.is(control.StateEnded) {
+			return nil
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), tailPatience)
+		err := s.backend.Wait(ctx, func() bool { return s.words.Settled.Load() != settled || s.is(control.StateEnded) })
+		if cancel(); errors.Is(err, context.DeadlineExceeded) {
+			return s.shortfall(last, ErrNotActive)
+		} else if err != nil {
+			return err
+		}
+	}
 }
 
 // losses returns the messages up to last that were given up, if there are any.

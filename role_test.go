@@ -82,7 +82,7 @@ func TestTheOldActivesTailArrivesFirst(t *testing.T) {
 		tail := r.fill(old.Sender, size)
 		r.ok(active.Switchover(r.ctx))
 		r.fails(old.Send(r.ctx, nil), midplane.ErrNotActive)
-		r.ok(old.Close())
+		r.fails(old.Close(), midplane.ErrNotActive, "1.2.1 has not consumed") // which goes on all the same
 
 		fresh := r.group(standby, addrs("1.2"))
 		r.spawn(func() error { return mixedSizes.send(r.ctx, fresh.Sender, 1, 2) })
