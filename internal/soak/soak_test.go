@@ -85,11 +85,16 @@ func TestScale(t *testing.T) {
 		t.Log("every flow from every card has got through")
 		// With loss the cards see the messages begin in different orders, so each
 		// gives its memory to other ones.
-		for _, card := range c.cards {
-			c.ok(card.Cables[0].SetLoss(0.01))
+		setLoss := func(share float64) {
+			for _, card := range c.cards {
+				c.ok(card.Cables[0].SetLoss(share))
+			}
 		}
+		setLoss(0.1)
 		for _, card := range c.cards {
 			c.order(card, orderHeavy)
 		}
+		time.Sleep(2 * light.Pause)
+		setLoss(0)
 	})
 }
