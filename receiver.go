@@ -114,14 +114,34 @@ func (r *Receiver) Messages(ctx context.Context) iter.Seq2[Message, error] {
 				continue
 			}
 			inHand, r.putBack = true, false
-			more = yield(r.current, r.gap)
+			more = yield(r.current, r.gap) && (r.special || r.yieldRun(ctx, yield))
 			if inHand = false; r.putBack {
 				r.giveBack()
 			} else {
-				r.consume(r.current.position)
+				r.consume(r.consumer.Position())
 			}
 		}
 	}
+}
+
+// yieldRun is the short way through the messages that share a frame with the
+// current one. It leaves the last that it has yielded in hand.
+func (r *Receiver) yieldRun(ctx context.Context, yield func(Message, error) bool) bool {
+	c, m := &r.consumer, r.current
+	m.NewSender = false
+	for run, at := c.Run(), 0; at < len(run); {
+		if r.putBack || r.closed.Load() || r.inbox.Lapsed.Load() || ctx.Err() != nil {
+			break
+		}
+		m.Data, at = wire.MessageAt(run, at)
+		m.ID, m.position = m.ID+1, m.position+1
+		m.Repeat = m.ID < c.Repeats
+		c.Step(len(m.Data))
+		if !yield(m, nil) {
+			return false
+		}
+	}
+	return true
 }
 
 // PutBack, called in the body of a Messages loop, leaves the message in hand

@@ -121,7 +121,8 @@ func (in *inbound) deliver(s *slot, form control.Form, data []byte, first uint64
 		d := control.Delivery{Data: data, Envelope: in.envelope(t.next, in.nextID)}
 		d.Form, d.Authority, d.Priority, d.Request = form, s.header.Authority, s.header.Priority, s.header.Request
 		for range t.next - first { // it had these in an earlier session
-			_, d.Data = wire.NextMessage(d.Data)
+			_, next := wire.MessageAt(d.Data, 0)
+			d.Data = d.Data[next:]
 		}
 		t.push(&d, held)
 	}

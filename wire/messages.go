@@ -54,8 +54,9 @@ func WholeMessages(b []byte) (size, count int) {
 	return size, count
 }
 
-// NextMessage splits off the first of the messages that WholeMessages measured.
-func NextMessage(b []byte) (message, rest []byte) {
-	end := PrefixSize + int(binary.BigEndian.Uint16(b))
-	return b[PrefixSize:end:end], b[end:]
+// MessageAt returns one of the messages that WholeMessages measured, by the offset
+// of its prefix, and the offset of the next.
+func MessageAt(b []byte, at int) (message []byte, next int) {
+	next = at + PrefixSize + int(binary.BigEndian.Uint16(b[at:]))
+	return b[at+PrefixSize : next : next], next
 }

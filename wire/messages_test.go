@@ -31,9 +31,9 @@ func FuzzPayload(f *testing.F) {
 		payload = payload[:min(len(payload), MaxMTU)]
 		size, count := WholeMessages(payload)
 		var joined, message []byte
-		rest := payload
+		at := 0
 		for range count {
-			if message, rest = NextMessage(rest); cap(message) != len(message) {
+			if message, at = MessageAt(payload, at); cap(message) != len(message) {
 				t.Fatal("appending to a message would overwrite the next")
 			}
 			joined = append(binary.BigEndian.AppendUint16(joined, uint16(len(message))), message...)
@@ -41,6 +41,7 @@ func FuzzPayload(f *testing.F) {
 		if !bytes.Equal(joined, payload[:size]) {
 			t.Fatalf("%d messages in %d bytes make %x", count, size, joined)
 		}
+		rest := payload[at:]
 		if length, prefix := ParsePrefix(rest); prefix == PrefixSize && prefix+length <= len(rest) {
 			t.Fatalf("a whole message is left in %x", rest)
 		}

@@ -62,8 +62,7 @@ func (c *Consumer) look() bool {
 // skip passes over what is left of a delivery.
 func (c *Consumer) skip() {
 	end := c.position + c.Count - c.index
-	for !c.cursors.Move(c.generation, c.position, end) {
-		c.generation = c.cursors.Generation()
+	for !c.move(end) { //nolint:revive // each failure reads the new generation
 	}
 	c.position, c.index = end, c.Count
 	c.consumeSkipped()
@@ -79,7 +78,7 @@ func (c *Consumer) consumeSkipped() {
 // the position just after it.
 func (c *Consumer) Peek() (data []byte, id uint64, position uint32) {
 	if data = c.delivery.Data; c.Form == control.Packed {
-		data, _ = wire.NextMessage(data[c.offset:])
+		data, _ = wire.MessageAt(data, c.offset)
 	}
 	return data, c.First + uint64(c.index), c.position + 1
 }
@@ -87,15 +86,45 @@ func (c *Consumer) Peek() (data []byte, id uint64, position uint32) {
 // Take takes that item, whose bytes number size. It fails if there has been a
 // revocation since Ready, which must then look again.
 func (c *Consumer) Take(size int) bool {
-	if !c.cursors.Move(c.generation, c.position, c.position+1) {
-		c.generation = c.cursors.Generation()
+	if !c.move(c.position + 1) {
 		return false
 	}
+	c.pass(size)
+	return true
+}
+
+// move tells the engine the position, unless there has been a revocation. A
+// group's items are never revoked, so there it need not know.
+func (c *Consumer) move(to uint32) bool {
+	if c.Target == 0 || c.cursors.Move(c.generation, c.position, to) {
+		return true
+	}
+	c.generation = c.cursors.Generation()
+	return false
+}
+
+func (c *Consumer) pass(size int) {
 	c.position++
 	c.index++
 	c.inHand, c.wasInHand = c.position, c.inHand
 	c.offset, c.wasAt = c.offset+wire.PrefixSize+size, c.offset
-	return true
+}
+
+// Run returns the messages that follow the one in hand and can be taken with Step,
+// each behind its prefix: the rest of a group's delivery.
+func (c *Consumer) Run() []byte {
+	if c.Target != 0 || c.Form != control.Packed {
+		return nil
+	}
+	return c.delivery.Data[c.offset:]
+}
+
+// Step consumes all that is in hand, and takes the next message of a Run, whose
+// bytes number size.
+func (c *Consumer) Step(size int) {
+	c.consumed = c.position
+	c.pass(size)
+	c.cursors.Consume(c.consumed)
 }
 
 // Position returns the position just after the item last taken.
@@ -126,9 +155,9 @@ func (c *Consumer) PutBack() {
 	at := c.position - 1
 	c.inHand = c.wasInHand
 	c.cursors.Return(at, false)
-	for !c.cursors.Move(c.generation, c.position, at) {
+	for !c.move(at) {
 		// The engine has counted it as in hand, so it must be told otherwise.
-		if c.generation = c.cursors.Generation(); c.ForRole() {
+		if c.ForRole() {
 			c.cursors.Return(at, true)
 		}
 	}
