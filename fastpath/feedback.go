@@ -57,11 +57,11 @@ func (in *inbound) touch() {
 	}
 }
 
-func (in *inbound) noteArrival(s *slot, header wire.Data) {
+func (in *inbound) noteArrival(s *slot) {
 	in.arrivedAt = in.path.Now
-	urgent := in.conditions.Priority != 0 && header.Priority >= in.conditions.Priority
+	urgent := in.conditions.Priority != 0 && s.header.Priority >= in.conditions.Priority
 	// A repair lets the sender's window move, and it may be stuck there.
-	in.owed = in.owed || header.AckNow || urgent || s.asks > 0 && in.window.Len() > maxWindow/4
+	in.owed = in.owed || s.header.AckNow || urgent || s.asks > 0 && in.window.Len() > maxWindow/4
 	if s.asks > 0 { // from the first request, or a path slower than the estimate would never correct it
 		in.repairTime += (min(in.path.Now-s.missedAt, 4*in.repairTime+minNakRetry, maxNakRetry) - in.repairTime) / 8
 	}

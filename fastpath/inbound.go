@@ -102,7 +102,9 @@ func (p *Path) Data(from *control.Peer, seal *wire.Seal, h *wire.Header, frame r
 	}
 	in.learn(h.Seq + 1)
 	in.stabilize(header.Stable(h.Seq))
-	in.place(in.window.At(int(h.Seq-in.base)), slot{payload: payload, frame: frame, header: header, seal: seal})
+	s := in.window.At(int(h.Seq - in.base))
+	s.payload, s.frame, s.header, s.seal = payload, frame, header, seal
+	in.place(s)
 }
 
 // admits reports whether to take a frame straight from its sender.
@@ -177,12 +179,11 @@ func (in *inbound) learn(next wire.Seq) {
 	}
 }
 
-// place keeps a frame in its slot, and passes on all that are now in order.
-func (in *inbound) place(s *slot, arrived slot) {
+// place keeps the frame that has come to a slot, and passes on all that are now in order.
+func (in *inbound) place(s *slot) {
 	p := in.path
 	p.census.count(&in.counted, p.Now)
-	in.noteArrival(s, arrived.header)
-	*s = arrived
+	in.noteArrival(s)
 	p.Pool.Hold(s.frame)
 	p.receiving.frames--
 	in.present++
@@ -206,7 +207,7 @@ func (in *inbound) drain() {
 
 func (in *inbound) popSlot() {
 	in.vacate(in.window.At(0))
-	in.window.Pop()
+	in.window.Drop()
 	in.base++
 }
 

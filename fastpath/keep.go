@@ -33,7 +33,8 @@ func (k *keep) add(s *slot) {
 // trim frees the frames before stable.
 func (k *keep) trim(stable wire.Seq) {
 	for ; k.frames.Len() > 0 && k.first.Before(stable); k.first++ {
-		k.path.Pool.Release(k.frames.Pop().frame)
+		k.path.Pool.Release(k.frames.At(0).frame)
+		k.frames.Drop()
 		k.path.receiving.frames++
 	}
 }

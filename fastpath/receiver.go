@@ -202,7 +202,7 @@ func (r *Receiver) revoke(all bool) {
 }
 
 func (r *Receiver) pop() {
-	c := r.parcels.Pop()
+	c := r.parcels.At(0)
 	if c.tap.parcels--; c.tap.parcels == 0 && c.tap.stream != nil && c.tap.stream.forgotten {
 		r.addOrphans(-1)
 	}
@@ -216,6 +216,7 @@ func (r *Receiver) pop() {
 		r.path.receiving.frames++
 		c.tap.frames--
 	}
+	r.parcels.Drop()
 }
 
 // before returns how many of the parcel's items lie before a position.

@@ -70,7 +70,7 @@ func (r *replay) trim(received wire.Seq, consumed uint64) {
 		oldest := r.segments.At(0)
 		r.freeFrame(oldest)
 		oldest.spill.release()
-		r.segments.Pop()
+		r.segments.Drop()
 		r.base++
 	}
 	for seq := later(r.received, r.base); seq.Before(received); seq++ {

@@ -132,6 +132,11 @@ func (s *Sender) Kick(tempo Tempo) {
 		s.started = true
 		s.needLinks()
 	}
+	// One that waits for the NIC will not run in this turn either, and its bell
+	// must not go on ringing for every message.
+	if queue := &s.framer.queue; s.queued && !s.is(control.StateEnded) && queue.Refresh() {
+		queue.RingAt(queue.Len() + s.longestBell())
+	}
 	s.wake()
 }
 

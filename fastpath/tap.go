@@ -111,7 +111,8 @@ func (t *tap) push(d *control.Delivery, held storage) {
 	t.parcels++
 	t.pending += int(d.Count)
 	d.Generation = r.generation
-	*r.parcels.Push() = parcel{delivery: *d, tap: t, storage: held, position: r.end, valid: d.Count}
+	c := r.parcels.Push()
+	c.delivery, c.tap, c.storage, c.position, c.valid = *d, t, held, r.end, d.Count
 	r.end += d.Count
 	r.setBusy()
 }

@@ -121,6 +121,9 @@ func (s *Sender) append(a audience, continuing bool) outcome {
 		seg.header.AckNow, s.askedAt = true, s.sent
 	}
 	s.replay.takeFrame(seg)
+	if continuing {
+		s.path.Pool.WarmNext(s.path.Self.MTU)
+	}
 	s.seal(seg, s.sent, next.payload)
 	if next.spill == nil {
 		seg.payload = nil
@@ -184,14 +187,18 @@ func (p *Path) EndBursts() {
 // ACK wants a kick now and then, in case nobody else is turning the engine.
 func (s *Sender) setBell(result outcome) {
 	queue := &s.framer.queue
-	waiting, most := queue.Len(), min(bellFrames*s.path.Self.MTU, len(queue.Bytes)/4)
-	more := min(max(waiting+2*s.cutBytes, 1), most)
+	waiting := queue.Len()
+	more := min(max(waiting+2*s.cutBytes, 1), s.longestBell())
 	if result == cutLast || result == cutEmpty {
 		waiting, more = 0, 1
 	}
 	if !queue.RingAt(waiting + more) {
 		s.wake()
 	}
+}
+
+func (s *Sender) longestBell() int {
+	return min(bellFrames*s.path.Self.MTU, len(s.framer.queue.Bytes)/4)
 }
 
 // seal is the one pass over a message's bytes.

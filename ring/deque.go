@@ -32,10 +32,18 @@ func (d *Deque[T]) Push() *T {
 }
 
 // Pop removes the oldest item and returns it.
-func (d *Deque[T]) Pop() (item T) {
-	slot := d.At(0)
-	item, *slot = *slot, item
-	d.first = (d.first + 1) & (len(d.slots) - 1)
-	d.used--
+func (d *Deque[T]) Pop() T {
+	item := *d.At(0)
+	d.Drop()
 	return item
+}
+
+// Drop removes the oldest item.
+func (d *Deque[T]) Drop() {
+	var zero T
+	*d.At(0) = zero
+	d.first = (d.first + 1) & (len(d.slots) - 1)
+	if d.used--; d.used == 0 {
+		d.first = 0 // so a deque that is often empty stays in the cache, however large it has grown
+	}
 }

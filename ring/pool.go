@@ -108,3 +108,15 @@ func (p *Pool) inUse(f Frame) *frameState {
 	}
 	return state
 }
+
+// Warm starts to bring a packet into this core's cache, to be written in place.
+// Another core, or the NIC, has touched it last, and waiting for each line in turn
+// would take as long as decrypting it.
+func (p *Pool) Warm(packet Packet) { prefetch(p.Bytes(packet)) }
+
+// WarmNext does the same for the first bytes of the frame that Get will return next.
+func (p *Pool) WarmNext(length int) {
+	if n := len(p.free); n > 0 {
+		prefetch(p.Buffer(p.free[n-1])[:length])
+	}
+}

@@ -15,8 +15,8 @@ var embedded = &System{
 	Name:   "midplane",
 	Kinds:  append([]workload.Kind{workload.Failover, workload.Switchover}, messageKinds...),
 	Shapes: []workload.Shape{workload.Connection, workload.Datagrams, workload.IdleGroups, workload.BusyGroups, workload.Goroutines},
-	// Many receivers, or one that spins, need their core more than the sender does.
-	BothCores: func(job workload.Job) bool { return job.Kind == workload.Throughput && len(job.To()) < 6 },
+	// A receiver that spins needs its core more than the sender does.
+	BothCores: func(job workload.Job) bool { return job.Kind == workload.Throughput },
 	open: func(job workload.Job) (workload.Endpoint, error) {
 		node, err := midplane.Open(midplane.Config{
 			Interfaces: []string{job.Station().Interface},

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Nap blocks the calling goroutine for d, which must be well under a millisecond:
+// Nap blocks the calling goroutine for d, which must be at most a millisecond:
 // it keeps its processor. The runtime's timers may round so short a sleep up, and
 // an ordinary system call would have its monitor thread wake many times in each.
 func Nap(d time.Duration) {

@@ -16,21 +16,6 @@ type Directory struct {
 	Roster []*Peer
 	// Lease is the time until which this processor may act as active.
 	Lease time.Duration
-
-	routes map[wire.Addr]*Route
-}
-
-// Route returns the route to the logical node of addr.
-func (d *Directory) Route(addr wire.Addr) *Route {
-	route := d.routes[addr.Node()]
-	if route == nil {
-		if d.routes == nil {
-			d.routes = map[wire.Addr]*Route{}
-		}
-		route = &Route{Active: addr.WithSide(1)}
-		d.routes[addr.Node()] = route
-	}
-	return route
 }
 
 // A Station is where to send on each plane.

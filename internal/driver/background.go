@@ -78,7 +78,7 @@ func (d *Driver) chooseRest(now time.Duration) {
 	case alarm <= now:
 		return
 	case p.bulk(now):
-		p.rest, alarm = napping, min(alarm, now+bulkNap)
+		p.rest, alarm = napping, min(alarm, now+p.nap())
 	default:
 		p.rest = listening
 	}

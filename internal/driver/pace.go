@@ -21,9 +21,14 @@ const (
 	steadyGap = 50 * time.Microsecond
 
 	// Waking for each frame of a flood costs its sender dearly. After bulkFrames
-	// in a row a node looks every bulkNap instead.
-	bulkFrames = 32
-	bulkNap    = 200 * time.Microsecond
+	// in a row a node naps between turns instead: for as long as napFrames take to
+	// come, if that is within these bounds, and otherwise for the shortest.
+	bulkFrames  = 32
+	napFrames   = 56
+	shortestNap = 200 * time.Microsecond
+	longestNap  = time.Millisecond
+	// refillNap is how often a sender that is ahead tops up the NIC's queue.
+	refillNap = 100 * time.Microsecond
 )
 
 // pace is what decides who turns the engine, and when. Fields that are not
@@ -40,6 +45,7 @@ type pace struct {
 	bulkAt   time.Duration // of the last bulk frame
 	close    int           // kicks in a row
 	streak   int           // of bulk frames
+	frameGap time.Duration // between them, on average
 	woke     bool          // this turn has made a goroutine runnable
 
 	// handedOff is set while a goroutine does nothing but send. Unsent counts the
@@ -54,15 +60,32 @@ type pace struct {
 
 func (p *pace) ring(bell *backend.Bell) { p.woke = bell.Ring() || p.woke }
 
-func (p *pace) bulk(now time.Duration) bool { return p.streak >= bulkFrames && now-p.bulkAt < bulkNap }
+func (p *pace) bulk(now time.Duration) bool {
+	return p.streak >= bulkFrames && now-p.bulkAt < shortestNap
+}
+
+// nap returns how long to leave a flood alone. A slow one may be waiting for
+// this node's ACKs, and a long nap would only make it slower.
+func (p *pace) nap() time.Duration {
+	if p.handedOff.Load() {
+		return refillNap
+	}
+	if nap := napFrames * p.frameGap; nap < longestNap {
+		return max(nap, shortestNap)
+	}
+	return shortestNap
+}
 
 func (p *pace) note(report engine.Report, now time.Duration) {
-	if report.Bulk > 0 {
-		if now-p.bulkAt > 4*bulkNap {
-			p.streak = 0
-		}
-		p.streak, p.bulkAt = p.streak+report.Bulk, now
+	if report.Bulk == 0 {
+		return
 	}
+	if gap, frames := now-p.bulkAt, time.Duration(report.Bulk); gap > 2*longestNap {
+		p.streak = 0
+	} else { // an average over the frames of about four naps
+		p.frameGap += (gap - frames*p.frameGap) / max(4*napFrames, frames)
+	}
+	p.streak, p.bulkAt = p.streak+report.Bulk, now
 }
 
 // tempo judges a kick by how soon it follows the last.

@@ -17,8 +17,6 @@ const (
 	// Any other spins for long enough to follow a steady stream.
 	plainSpin = 20 * time.Microsecond
 	spinYield = 30 * time.Microsecond
-	// refillNap is how often a sender that is ahead tops up the NIC's queue.
-	refillNap = 100 * time.Microsecond
 )
 
 func endBursts(e *engine.Engine) { e.Fast.EndBursts() }
@@ -32,11 +30,11 @@ func (d *Driver) wait(ctx context.Context, bell *backend.Bell, ready func() bool
 		spin = replySpin
 	}
 	p.callerAt = start
-	flood := p.bulk(start) || p.handedOff.Load()
+	flood, nap := p.bulk(start) || p.handedOff.Load(), p.nap()
 	if err := d.finish(start, endBursts); err != nil {
 		return err
 	}
-	if ready() || flood && d.doze(ctx, ready) || !flood && d.spin(start, start+spin, ready) {
+	if ready() || flood && d.doze(ctx, nap, ready) || !flood && d.spin(start, start+spin, ready) {
 		return nil
 	}
 
@@ -51,23 +49,20 @@ func (d *Driver) wait(ctx context.Context, bell *backend.Bell, ready func() bool
 
 // doze turns the engine between short naps, for as long as a flood comes in or
 // another goroutine is sending one. It reports whether ready came true.
-func (d *Driver) doze(ctx context.Context, ready func() bool) bool {
+func (d *Driver) doze(ctx context.Context, nap time.Duration, ready func() bool) bool {
 	p := &d.pace
 	if !p.polling.CompareAndSwap(false, true) {
 		return false
 	}
 	defer p.polling.Store(false)
 	for flood := true; flood && ctx.Err() == nil; {
-		if p.letOthersRun(); p.handedOff.Load() {
-			clock.Nap(refillNap)
-		} else {
-			clock.Nap(bulkNap)
-		}
-		err := d.Do(func(*engine.Engine) {
-			p.callerAt = clock.Now()
-			flood = p.handedOff.Load() || d.engine.Readable()
-		})
-		if err != nil {
+		p.letOthersRun()
+		clock.Nap(nap)
+		d.mu.Lock()
+		now := clock.Now()
+		p.callerAt = now
+		flood, nap = d.err == nil && (p.handedOff.Load() || d.engine.Readable()), p.nap()
+		if d.finish(now, nil) != nil {
 			return false
 		}
 		if ready() {

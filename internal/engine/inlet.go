@@ -28,6 +28,7 @@ type inlet struct {
 	datagram wire.Datagram
 	reader   wire.RecordReader
 
+	latest     *control.Peer // spares most look-ups
 	complainAt time.Duration
 	copiesDue  int // from the other plane
 }
@@ -38,7 +39,10 @@ func (in *inlet) receive() (report Report) {
 	for i, plane := range in.port.planes {
 		n := plane.Receive(in.packets[:])
 		in.port.unread = in.port.unread || n == len(in.packets)
-		for _, packet := range in.packets[:n] {
+		for at, packet := range in.packets[:n] {
+			if at+1 < n {
+				plane.Pool().Warm(in.packets[at+1])
+			}
 			if in.port.tap != nil {
 				in.port.tap(i, false, plane.Pool().Bytes(packet))
 			}
@@ -123,12 +127,23 @@ func (in *inlet) frame(plane int, packet ring.Packet) {
 	default:
 		if lost, seal := in.Fast.Salvaged(h); lost != nil && h.Kind == wire.KindData {
 			in.Fast.Data(lost, seal, h, packet.Frame, body)
-		} else if peer := in.env.Peers[h.Source]; peer != nil && !peer.Gone && peer != in.env.Self {
+		} else if peer := in.trusted(h.Source); peer != nil {
 			in.sealed(peer, packet.Frame, body)
 		} else {
 			in.env.Counters[control.DroppedUntrusted]++
 		}
 	}
+}
+
+// trusted returns the other processor at addr, or nil.
+func (in *inlet) trusted(addr wire.Addr) *control.Peer {
+	if in.latest == nil || in.latest.Addr != addr || in.latest.Gone {
+		in.latest = in.env.Peers[addr]
+	}
+	if in.latest == nil || in.latest.Gone || in.latest == in.env.Self {
+		return nil
+	}
+	return in.latest
 }
 
 func (in *inlet) drop(err error) {
