@@ -61,7 +61,14 @@ func (in *inbound) noteArrival(s *slot) {
 	in.arrivedAt = in.path.Now
 	urgent := in.conditions.Priority != 0 && s.header.Priority >= in.conditions.Priority
 	// A repair lets the sender's window move, and it may be stuck there.
-	in.owed = in.owed || s.header.AckNow || urgent || s.asks > 0 && in.window.Len() > maxWindow/4
+	in.owed = in.owed || urgent || s.asks > 0 && in.window.Len() > maxWindow/4
+	switch {
+	case !s.header.AckNow:
+	case len(s.payload) > in.path.Self.MTU/2:
+		in.owed = true
+	default: // a short frame may want an answer, which should not wait for the ACK
+		in.ackAt = in.path.Now
+	}
 	if s.asks > 0 { // from the first request, or a path slower than the estimate would never correct it
 		in.repairTime += (min(in.path.Now-s.missedAt, 4*in.repairTime+minNakRetry, maxNakRetry) - in.repairTime) / 8
 	}

@@ -68,7 +68,7 @@ func openMidplane(job workload.Job, node *midplane.Node) (workload.Endpoint, err
 	switch e := newMidplaneEndpoint(node); {
 	case job.Shape == workload.IdleGroups || job.Shape == workload.BusyGroups:
 		return openManyGroups(job, node)
-	case job.Kind.Redundant() || job.Shape.Unicast():
+	case job.Kind != workload.Throughput || job.Shape.Unicast(): // every system is timed on unicast
 		return e, e.openService(job)
 	default:
 		return e, e.openGroups(job, "messages")
@@ -76,19 +76,11 @@ func openMidplane(job workload.Job, node *midplane.Node) (workload.Endpoint, err
 }
 
 func (e *midplaneEndpoint) openGroups(job workload.Job, name string) (err error) {
-	outgoing, incoming := name, "echoes"
 	if !job.Sends() {
-		outgoing, incoming = incoming, outgoing
+		e.receiver, err = e.node.Subscribe(name)
+		return err
 	}
-	if job.From() != nil {
-		if e.receiver, err = e.node.Subscribe(incoming); err != nil {
-			return err
-		}
-	}
-	if job.To() == nil {
-		return nil
-	}
-	group, err := e.node.NewGroup(outgoing, nil)
+	group, err := e.node.NewGroup(name, nil)
 	if err != nil {
 		return err
 	}
@@ -98,15 +90,19 @@ func (e *midplaneEndpoint) openGroups(job workload.Job, name string) (err error)
 
 func (e *midplaneEndpoint) openService(job workload.Job) (err error) {
 	const service = "messages"
+	if job.From() != nil {
+		if e.receiver, err = e.node.Listen(service); err != nil {
+			return err
+		}
+	}
+	if job.To() == nil {
+		return nil
+	}
 	open := e.node.Connect
 	if job.Shape == workload.Datagrams {
 		open = e.node.Datagrams
 	}
-	if job.Sends() {
-		e.sender, err = open(midplaneAddr(job, job.Senders).Node(), service)
-	} else {
-		e.receiver, err = e.node.Listen(service)
-	}
+	e.sender, err = open(midplaneMembers(job)[0].Node(), service)
 	return err
 }
 
