@@ -150,6 +150,16 @@ func (p *Path) Run() {
 	p.runSenders()
 }
 
+// DeliverEarly hands applications what has come, ahead of Run, unless an ACK is
+// due at once. It reports whether it has.
+func (p *Path) DeliverEarly() bool {
+	if slices.ContainsFunc(p.changed, func(in *inbound) bool { return in.owed }) {
+		return false
+	}
+	p.publishDeliveries()
+	return true
+}
+
 // Deadline returns when Run is next due.
 func (p *Path) Deadline() time.Duration {
 	if slices.ContainsFunc(p.salvages, func(s *salvage) bool { return s.due }) {

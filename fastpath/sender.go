@@ -132,12 +132,24 @@ func (s *Sender) Kick(tempo Tempo) {
 		s.started = true
 		s.needLinks()
 	}
-	// One that waits for the NIC will not run in this turn either, and its bell
-	// must not go on ringing for every message.
-	if queue := &s.framer.queue; s.queued && !s.is(control.StateEnded) && queue.Refresh() {
+	switch queue := &s.framer.queue; {
+	case s.is(control.StateEnded) || !queue.Refresh():
+	case s.queued:
+		// It may be waiting for the NIC, and must not be kicked for every message meanwhile.
 		queue.RingAt(queue.Len() + s.longestBell())
+	case !s.bursting && queue.Len() <= s.path.Self.MTU:
+		s.sendLone()
 	}
 	s.wake()
+}
+
+// sendLone seals a frame ahead of the turn's other work. Whatever else the stream
+// had to do first would have queued it.
+func (s *Sender) sendLone() {
+	p := s.path
+	if s.reliable() && s.is(control.StateOpen) && !s.suspended() && s.mayFollowTails() && s.mayRecall() && !p.Backlogged() && p.Wire.Room() > 0 {
+		s.transmit(1)
+	}
 }
 
 // Close takes no more messages, and ends the stream once those it has are

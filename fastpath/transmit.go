@@ -117,7 +117,12 @@ func (s *Sender) append(a audience, continuing bool) outcome {
 	if a.shared {
 		seg.header.Keep = wire.KeepFrom(s.replay.received, s.sent)
 	}
-	if int(s.sent-s.askedAt) >= min(s.congestion.flight, window)/4 {
+	// A stream of short frames is in no hurry, and each ACK costs as much as one of them.
+	unasked := min(s.congestion.flight, window) / 4
+	if len(next.payload) < a.capacity/2 {
+		unasked *= 3
+	}
+	if int(s.sent-s.askedAt) >= unasked {
 		seg.header.AckNow, s.askedAt = true, s.sent
 	}
 	s.replay.takeFrame(seg)

@@ -17,10 +17,7 @@ func (d *Driver) Poisons() bool { return d.attachment.Poison }
 // Relay is Do for kicks. Lone says that one is for a message outside a burst.
 func (d *Driver) Relay(lone bool, kicks func(*engine.Engine)) error {
 	d.mu.Lock()
-	if lone {
-		d.pace.streak = 0 // what comes next may be an answer
-	}
-	return d.finish(clock.Now(), kicks)
+	return d.relay(clock.Now(), lone, kicks)
 }
 
 // Linger turns the engine for as long as an answer may take, unless it is busy

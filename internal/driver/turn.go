@@ -51,14 +51,19 @@ func (d *Driver) finish(now time.Duration, command func(*engine.Engine)) error {
 		d.mu.Unlock()
 		return nil
 	}
+	d.send(queued, now)
+	return nil
+}
+
+// send releases the lock, and has the NICs send the frames of a turn that began at now.
+func (d *Driver) send(frames int, now time.Duration) {
 	d.nics.RLock()
 	defer d.nics.RUnlock()
 	d.mu.Unlock()
 	d.engine.Kick()
-	if queued == 1 {
+	if frames == 1 {
 		d.pace.sendTime.Store(int64(clock.Now() - now))
 	}
-	return nil
 }
 
 // kick is a caller's turn after it has written to a stream's queue.
@@ -66,11 +71,24 @@ func (d *Driver) kick(stream *fastpath.Sender) {
 	d.mu.Lock()
 	now := clock.Now()
 	tempo := d.pace.tempo(now)
-	if tempo != fastpath.Burst {
-		d.pace.streak = 0 // what comes next may be an answer
-	}
-	_ = d.finish(now, func(*engine.Engine) { stream.Kick(tempo) }) // Wait reports a stopped node
+	_ = d.relay(now, tempo != fastpath.Burst, func(*engine.Engine) { stream.Kick(tempo) }) // Wait reports a stopped node
 	d.pace.sentAt.Store(int64(clock.Now()))
+}
+
+// relay is finish for kicks. A lone message leaves before the rest of the turn.
+func (d *Driver) relay(now time.Duration, lone bool, kicks func(*engine.Engine)) error {
+	if !lone || d.err != nil {
+		return d.finish(now, kicks)
+	}
+	d.pace.streak = 0 // what comes next may be an answer
+	d.engine.Begin(now)
+	kicks(d.engine)
+	if queued := d.engine.Submit(); queued > 0 {
+		d.send(queued, now)
+		d.mu.Lock()
+		now = clock.Now()
+	}
+	return d.finish(now, nil)
 }
 
 // handOff leaves a large batch to a goroutine of its own, and likewise any frames

@@ -80,7 +80,7 @@ func (d *Driver) spin(now, until time.Duration, ready func() bool) bool {
 	}
 	defer p.polling.Store(false)
 	for yieldAt := now + spinYield; now < until; now = clock.Now() {
-		if (now >= time.Duration(p.deadline.Load()) || d.readable()) && d.Do(nil) != nil {
+		if (now >= time.Duration(p.deadline.Load()) || d.readable()) && d.poll() != nil {
 			return false
 		}
 		if ready() {
@@ -94,13 +94,39 @@ func (d *Driver) spin(now, until time.Duration, ready func() bool) bool {
 	return false
 }
 
+// poll is a spinner's turn. After a lone message it leaves the rest to the caller's
+// next turn, or to the background goroutine, unless that sleeps in the kernel.
+func (d *Driver) poll() error {
+	p := &d.pace
+	d.mu.Lock()
+	now := clock.Now()
+	if d.err == nil && (p.rest == standingBy || p.rest == working) && now < time.Duration(p.deadline.Load()) {
+		d.engine.Begin(now)
+		report, delivered := d.engine.Deliver()
+		if p.note(report, now); delivered && d.err == nil {
+			p.deadline.Store(int64(now))
+			d.mu.Unlock()
+			return nil
+		}
+	}
+	return d.finish(now, nil)
+}
+
+// readable looks for frames a number of times, since that is cheaper than all else
+// that a spinner does.
 func (d *Driver) readable() bool {
+	const looks = 16
 	d.nics.RLock()
 	defer d.nics.RUnlock()
 	select {
 	case <-d.stopped:
 		return true // so that the turn fails
 	default:
-		return d.engine.Readable()
 	}
+	for range looks {
+		if d.engine.Readable() {
+			return true
+		}
+	}
+	return false
 }

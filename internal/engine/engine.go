@@ -90,6 +90,18 @@ func (e *Engine) answerProbes(until time.Duration) {
 	}
 }
 
+// Submit hands the NICs what the turn's commands have sent, for a Kick before the
+// turn goes on. It returns the number of frames.
+func (e *Engine) Submit() int { return e.port.submit() }
+
+// Deliver takes what has arrived. If that is one short frame that needs no prompt
+// ACK, it hands its messages to the application and reports true: Finish may then
+// wait until the application has had its say.
+func (e *Engine) Deliver() (Report, bool) {
+	report := e.inlet.receive()
+	return report, report.Received == 1 && report.Bulk == 0 && e.Fast.DeliverEarly()
+}
+
 // Finish ends a turn: it takes what has arrived, and does all that is due.
 func (e *Engine) Finish() Report {
 	e.port.reap()

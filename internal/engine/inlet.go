@@ -39,6 +39,9 @@ func (in *inlet) receive() (report Report) {
 	for i, plane := range in.port.planes {
 		n := plane.Receive(in.packets[:])
 		in.port.unread = in.port.unread || n == len(in.packets)
+		if n > 0 {
+			plane.Pool().Warm(in.packets[0])
+		}
 		for at, packet := range in.packets[:n] {
 			if at+1 < n {
 				plane.Pool().Warm(in.packets[at+1])
