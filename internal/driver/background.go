@@ -87,6 +87,11 @@ func (d *Driver) chooseRest(now time.Duration) {
 	}
 }
 
+// backSoon reports whether the background goroutine will have a turn within standbyTime.
+func (p *pace) backSoon(now time.Duration) bool {
+	return p.rest == working || p.rest == standingBy || p.alarm <= now+standbyTime
+}
+
 // setAlarm is the only writer of pace.alarm, which is trusted to spare system calls.
 func (d *Driver) setAlarm(at, now time.Duration) {
 	d.pace.alarm = at

@@ -30,6 +30,9 @@ func (d *Driver) wait(ctx context.Context, bell *backend.Bell, ready func() bool
 		spin = replySpin
 	}
 	p.callerAt = start
+	if spin == replySpin && d.err == nil && !p.backSoon(start) {
+		d.setAlarm(start+standbyTime, start) // now, so that the answer need not wait for the call
+	}
 	flood, nap := p.bulk(start) || p.handedOff.Load(), p.nap()
 	if err := d.finish(start, endBursts); err != nil {
 		return err
@@ -95,12 +98,12 @@ func (d *Driver) spin(now, until time.Duration, ready func() bool) bool {
 }
 
 // poll is a spinner's turn. After a lone message it leaves the rest to the caller's
-// next turn, or to the background goroutine, unless that sleeps in the kernel.
+// next turn, or to the background goroutine, if that will soon be back.
 func (d *Driver) poll() error {
 	p := &d.pace
 	d.mu.Lock()
 	now := clock.Now()
-	if d.err == nil && (p.rest == standingBy || p.rest == working) && now < time.Duration(p.deadline.Load()) {
+	if d.err == nil && p.backSoon(now) && now < time.Duration(p.deadline.Load()) {
 		d.engine.Begin(now)
 		report, delivered := d.engine.Deliver()
 		if p.note(report, now); delivered && d.err == nil {
