@@ -18,11 +18,10 @@ import (
 // anyone at the address.
 func (s *Sender) Flush(ctx context.Context) error {
 	last := s.lastID()
-	settled := func() bool { return s.words.Settled.Load() > last || s.is(control.StateEnded) }
-	if !settled() {
+	if !s.settled(last) {
 		s.askFlush(last)
 		s.backend.Kick()
-		if err := s.backend.Wait(ctx, settled); err != nil {
+		if err := s.backend.Wait(ctx, func() bool { return s.settled(last) }); err != nil {
 			return s.shortfall(last, err)
 		}
 	}
@@ -32,6 +31,10 @@ func (s *Sender) Flush(ctx context.Context) error {
 		}
 	}
 	return s.losses(last)
+}
+
+func (s *Sender) settled(id uint64) bool {
+	return s.words.Settled.Load() > id || s.is(control.StateEnded)
 }
 
 func (s *Sender) askFlush(last uint64) {

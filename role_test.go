@@ -232,6 +232,7 @@ func TestOnlyAnExternalArbiterMovesTheRole(t *testing.T) {
 
 		r.ok(standby.SetRole(midplane.Active))
 		r.awaitRole(active, midplane.Standby)
+		r.until("the card knows", func() bool { return r.peer(card, standby.Addr()).Role == midplane.Active })
 		r.transfer(conn, 11, 20, two)
 
 		r.ok(r.cut(standby))

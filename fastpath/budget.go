@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/midplane-net/midplane/ring"
 	"github.com/midplane-net/midplane/wire"
 )
 
@@ -34,7 +35,23 @@ func (b *budget) share(held int) int { return max((b.frames+held)/2, 1) }
 
 func (b *budget) window(held int) int { return min(b.share(held), maxWindow) }
 
-// A census counts the streams that have had frames lately.
+// hold keeps a frame that has arrived. It counts once, whether it waits for its
+// turn, for applications, or for other members.
+func (p *Path) hold(frame ring.Frame) {
+	if p.holders[frame]++; p.holders[frame] == 1 {
+		p.Pool.Hold(frame)
+		p.receiving.frames--
+	}
+}
+
+func (p *Path) release(frame ring.Frame) {
+	if p.holders[frame]--; p.holders[frame] == 0 {
+		p.Pool.Release(frame)
+		p.receiving.frames++
+	}
+}
+
+// A census counts the streams that have lately held more than their guaranteed frame.
 type census struct {
 	period          time.Duration // the number of the present one
 	present, before int

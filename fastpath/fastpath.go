@@ -10,6 +10,7 @@
 //	inbound.go    opens frames and puts them in order
 //	unpack.go     turns them back into messages
 //	receiver.go   hands those to applications, and learns what they consumed
+//	watch.go      decides when to look at them
 //	feedback.go   tells the sender
 //
 // When memory for large messages runs short, turn.go says which goes first.
@@ -57,9 +58,8 @@ type Path struct {
 	auditAt   time.Duration // of those marks
 	orphans   int           // of all receivers
 	receivers map[receiverKey][]*Receiver
-	busy      []*Receiver // those with unconsumed deliveries
-	watch     timer       // on busy
-	watchGap  time.Duration
+	watch
+	holders   []uint8 // by frame
 	receiving budget
 	census    census
 
@@ -81,6 +81,7 @@ func New(env *control.Env) *Path {
 	p := &Path{
 		Env:            env,
 		scratch:        make([]byte, maxRun),
+		holders:        make([]uint8, env.Pool.Size()),
 		byLane:         map[wire.Lane]*Sender{},
 		tails:          map[tailKey][]*Sender{},
 		groupIDs:       map[uint16]bool{},
@@ -91,7 +92,7 @@ func New(env *control.Env) *Path {
 		sending:        budget{frames: env.SharedFrames, bytes: env.MessageMemory},
 		receiving:      budget{frames: env.SharedFrames, bytes: env.MessageMemory},
 	}
-	p.watch.fire = func() {} // the turn itself looks at the busy receivers
+	p.lookAgain.fire = func() {} // the turn itself looks at the busy receivers
 	return p
 }
 

@@ -206,7 +206,10 @@ func (in *inbound) ackIfDue() time.Duration {
 	news := in.received != in.toldReceived || consumed != in.toldConsumed
 	if news && in.ackAt == 0 && c.Micros != 0 {
 		delay := time.Duration(c.Micros) * time.Microsecond
-		in.ackAt = max(in.toldAt+delay, p.Now+min(delay, ackGather))
+		in.ackAt = max(in.toldAt+delay, p.Now+min(delay, 2*ackGather))
+		if delay >= 2*ackGather { // so that the ACKs of many streams share a frame
+			in.ackAt = in.ackAt.Truncate(ackGather)
+		}
 	}
 	windowUpdate := int64(limit-in.toldLimit) >= int64(max(window/4, 1))
 	wasStuck := in.group != 0 && in.toldLimit.Before(in.toldReceived)

@@ -144,9 +144,10 @@ func (in *inbound) limit() wire.Seq {
 	if in.rescue != nil { // the sender's own window has bounded these
 		return in.rescue.target
 	}
-	queued, kept := in.queuedFrames(), in.keep.frames.Len()
-	share := in.path.receiving.share(queued + kept + in.present)
-	return in.base + wire.Seq(max(min(maxWindow-queued, share-max(queued, kept)), 0))
+	queued := in.queuedFrames()
+	unpacked := max(queued, in.keep.frames.Len()) // both are the latest frames
+	share := in.path.receiving.share(unpacked + in.present)
+	return in.base + wire.Seq(max(min(maxWindow-queued, share-unpacked), 0))
 }
 
 // offer returns the limit to tell the sender, and the window that it is drawn
@@ -182,10 +183,11 @@ func (in *inbound) learn(next wire.Seq) {
 // place keeps the frame that has come to a slot, and passes on all that are now in order.
 func (in *inbound) place(s *slot) {
 	p := in.path
-	p.census.count(&in.counted, p.Now)
+	if in.present > 0 || in.queuedFrames() > 0 {
+		p.census.count(&in.counted, p.Now)
+	}
 	in.noteArrival(s)
-	p.Pool.Hold(s.frame)
-	p.receiving.frames--
+	p.hold(s.frame)
 	in.present++
 	for i := int(in.received - in.base); i < in.window.Len() && in.window.At(i).payload != nil; i++ {
 		in.retain(in.window.At(i))
@@ -213,8 +215,7 @@ func (in *inbound) popSlot() {
 
 func (in *inbound) vacate(s *slot) {
 	if s.payload != nil {
-		in.path.Pool.Release(s.frame)
-		in.path.receiving.frames++
+		in.path.release(s.frame)
 		in.present--
 		s.payload = nil
 	}

@@ -25,17 +25,15 @@ type keep struct {
 }
 
 func (k *keep) add(s *slot) {
-	k.path.Pool.Hold(s.frame)
-	k.path.receiving.frames--
+	k.path.hold(s.frame)
 	*k.frames.Push() = *s
 }
 
 // trim frees the frames before stable.
 func (k *keep) trim(stable wire.Seq) {
 	for ; k.frames.Len() > 0 && k.first.Before(stable); k.first++ {
-		k.path.Pool.Release(k.frames.At(0).frame)
+		k.path.release(k.frames.At(0).frame)
 		k.frames.Drop()
-		k.path.receiving.frames++
 	}
 }
 

@@ -12,6 +12,7 @@ const (
 	// often enough to repair a tail soon after an outage.
 	pollBase  = time.Millisecond
 	pollLimit = 20 * time.Millisecond
+	idlePoll  = 100 * time.Millisecond
 	// Asking first spares a busy member needless repeats. After blindPolls go
 	// unanswered, the oldest frame that it lacks goes with each.
 	blindPolls = 7
@@ -120,7 +121,10 @@ func (m *member) acked(a *wire.Ack) {
 	if a.Received != m.received {
 		m.vainRepairs = 0
 		if s.replay.holds(a.Received - 1) {
-			m.receivedID = s.replay.at(a.Received - 1).whole()
+			newest := s.replay.at(a.Received - 1)
+			m.receivedID = newest.whole()
+			// A loss makes a sample too long, so each may only double the average.
+			m.peer.AckTime += (min(now-newest.cutAt, 2*m.peer.AckTime+pollBase) - m.peer.AckTime) / 16
 		}
 	}
 	if a.Consumed > m.consumed {
@@ -250,10 +254,17 @@ func (m *member) poll() {
 	m.wantsStable, m.toldStable = false, p.poll.Stable
 }
 
+// pollAt allows for how slow the member is. Polling every stream of one that is
+// overloaded would only slow it further.
 func (m *member) pollAt() time.Duration {
-	at := m.quietSince + backoff(pollBase, m.polls, pollLimit)
-	if m.polls == 0 && m.flushAsked <= m.consumed {
-		at += time.Duration(m.sender.spec.Ack.Micros) * time.Microsecond
+	s := m.sender
+	wait := backoff(max(pollBase, 2*m.peer.AckTime), m.polls, pollLimit)
+	switch {
+	case m.flushAsked > m.consumed:
+	case m.received == s.sent && s.sent == s.replay.next() && s.framer.drained() && s.err == nil && s.spec.MaxLag == 0:
+		wait = max(wait, min(idlePoll, s.spec.Stall/8)) // nothing waits for the answer
+	case m.polls == 0:
+		wait += time.Duration(s.spec.Ack.Micros) * time.Microsecond
 	}
-	return at
+	return m.quietSince + wait
 }

@@ -10,13 +10,6 @@ import (
 	"github.com/midplane-net/midplane/wire"
 )
 
-// An application that is busy with its messages does not turn the engine, so
-// its cursors are looked at this often, the more rarely the slower it is.
-const (
-	watchBase  = time.Millisecond
-	watchLimit = 16 * time.Millisecond
-)
-
 type receiverKey struct {
 	name  string
 	group bool
@@ -116,17 +109,10 @@ func (r *Receiver) Close() {
 		r.parcels.At(0).cut(0)
 		r.pop()
 	}
-	r.taps, p.busy = nil, remove(p.busy, r)
+	r.taps, p.busy, p.fresh = nil, remove(p.busy, r), remove(p.fresh, r)
 	key := receiverKey{r.spec.Name, r.spec.Group}
 	if p.receivers[key] = remove(p.receivers[key], r); len(p.receivers[key]) == 0 {
 		delete(p.receivers, key)
-	}
-}
-
-func (r *Receiver) setBusy() {
-	if !r.busy {
-		r.busy = true
-		r.path.busy = append(r.path.busy, r)
 	}
 }
 
@@ -136,18 +122,6 @@ func (r *Receiver) urge() {
 		r.urgent = true
 		r.cursors.State.Store(control.StateUrgent)
 	}
-}
-
-// Collect learns what applications have consumed.
-func (p *Path) Collect() {
-	p.busy = slices.DeleteFunc(p.busy, func(r *Receiver) bool {
-		r.collect()
-		if r.busy = r.parcels.Len() > 0; !r.busy && r.urgent {
-			r.urgent = false
-			r.cursors.State.Store(0)
-		}
-		return !r.busy
-	})
 }
 
 func (r *Receiver) collect() {
@@ -212,8 +186,7 @@ func (r *Receiver) pop() {
 	case c.buffer != nil:
 		c.buffer.release()
 	default:
-		r.path.Pool.Release(c.frame)
-		r.path.receiving.frames++
+		r.path.release(c.frame)
 		c.tap.frames--
 	}
 	r.parcels.Drop()
@@ -267,29 +240,20 @@ func (c *parcel) markSeen(n uint32) {
 	}
 }
 
-// publishDeliveries hands new parcels, and the lease, to applications.
-func (p *Path) publishDeliveries() {
-	for _, r := range p.busy {
-		news := false
-		// Renewing the lease at every turn would bounce its cache line for nothing.
-		if !r.spec.Group && (p.Lease < r.lease || p.Lease-r.lease > p.Tick()) {
-			news = r.lease <= p.Now
-			r.lease = p.Lease
-			r.cursors.Lease.Store(int64(p.Lease))
-		}
-		for r.pushed < r.parcels.Len() && r.sink.Push(&r.parcels.At(r.pushed).delivery) {
-			r.pushed++
-			news = true
-		}
-		if news {
-			r.notify()
-		}
+// publish hands the application new parcels, and the lease.
+func (r *Receiver) publish() {
+	p, news := r.path, false
+	// Renewing the lease at every turn would bounce its cache line for nothing.
+	if !r.spec.Group && (p.Lease < r.lease || p.Lease-r.lease > p.Tick()) {
+		news = r.lease <= p.Now
+		r.lease = p.Lease
+		r.cursors.Lease.Store(int64(p.Lease))
 	}
-	switch {
-	case len(p.busy) == 0:
-		p.timers.set(&p.watch, control.Never)
-	case p.watch.place == 0 || p.watchGap == 0 && p.watch.at > p.Now+watchBase:
-		p.watchGap = min(max(2*p.watchGap, watchBase), watchLimit)
-		p.timers.set(&p.watch, p.Now+p.watchGap)
+	for r.pushed < r.parcels.Len() && r.sink.Push(&r.parcels.At(r.pushed).delivery) {
+		r.pushed++
+		news = true
+	}
+	if news {
+		r.notify()
 	}
 }

@@ -144,10 +144,11 @@ func (s *Sender) Kick(tempo Tempo) {
 }
 
 // sendLone seals a frame ahead of the turn's other work. Whatever else the stream
-// had to do first would have queued it.
+// had to do first would have queued it, unless the news of that is still unread.
 func (s *Sender) sendLone() {
 	p := s.path
-	if s.reliable() && s.is(control.StateOpen) && !s.suspended() && s.mayFollowTails() && s.mayRecall() && !p.Backlogged() && p.Wire.Room() > 0 {
+	unhindered := !p.Backlogged() && p.Wire.Room() > 0 && !p.Wire.Readable()
+	if unhindered && s.reliable() && s.is(control.StateOpen) && !s.suspended() && s.mayFollowTails() && s.mayRecall() {
 		s.transmit(1)
 	}
 }

@@ -100,8 +100,7 @@ func (t *tap) push(d *control.Delivery, held storage) {
 	case held.buffer != nil:
 		held.buffer.hold()
 	default:
-		p.Pool.Hold(held.frame)
-		p.receiving.frames--
+		p.hold(held.frame)
 		t.frames++
 	}
 	if t.caughtUp() {
@@ -111,10 +110,10 @@ func (t *tap) push(d *control.Delivery, held storage) {
 	t.parcels++
 	t.pending += int(d.Count)
 	d.Generation = r.generation
+	r.expectParcel()
 	c := r.parcels.Push()
 	c.delivery, c.tap, c.storage, c.position, c.valid = *d, t, held, r.end, d.Count
 	r.end += d.Count
-	r.setBusy()
 }
 
 // consumedByAll returns the mark for an ACK. It never passes what this session

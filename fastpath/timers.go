@@ -15,7 +15,13 @@ type timer struct {
 }
 
 // timers is a heap with the earliest first.
-type timers []*timer
+type timers []due
+
+// A due repeats its timer's time, so that sifting the heap stays in the cache.
+type due struct {
+	at time.Duration
+	*timer
+}
 
 // set makes t fire at that time, or never.
 func (ts *timers) set(t *timer, at time.Duration) {
@@ -28,7 +34,7 @@ func (ts *timers) set(t *timer, at time.Duration) {
 		t.at = at
 		heap.Push(ts, t)
 	case at != t.at:
-		t.at = at
+		t.at, (*ts)[t.place-1].at = at, at
 		heap.Fix(ts, t.place-1)
 	}
 }
@@ -61,14 +67,14 @@ func (ts *timers) Swap(i, j int) {
 
 func (ts *timers) Push(x any) {
 	t := x.(*timer)
-	*ts = append(*ts, t)
+	*ts = append(*ts, due{t.at, t})
 	t.place = len(*ts)
 }
 
 func (ts *timers) Pop() any {
 	h, last := *ts, len(*ts)-1
-	t := h[last]
-	h[last], t.place = nil, 0
+	t := h[last].timer
+	h[last], t.place = due{}, 0
 	*ts = h[:last]
 	return t
 }

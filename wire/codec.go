@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"encoding/binary"
 	"math/bits"
 	"slices"
 )
@@ -27,15 +26,20 @@ func (c *codec) take(n int) []byte {
 }
 
 func number[T ~uint8 | ~uint16 | ~uint32 | ~uint64](c *codec, v *T) {
-	var word [8]byte
-	field := word[len(word)-bits.Len64(uint64(^T(0)))/8:]
+	size := bits.Len64(uint64(^T(0))) / 8
 	if c.writing {
-		binary.BigEndian.PutUint64(word[:], uint64(*v))
-		c.bytes = append(c.bytes, field...)
-	} else {
-		copy(field, c.take(len(field)))
-		*v = T(binary.BigEndian.Uint64(word[:]))
+		end := len(c.bytes) + size
+		c.bytes = slices.Grow(c.bytes, size)[:end]
+		for i := range size {
+			c.bytes[end-1-i] = byte(uint64(*v) >> (8 * i))
+		}
+		return
 	}
+	var word uint64
+	for _, b := range c.take(size) {
+		word = word<<8 | uint64(b)
+	}
+	*v = T(word)
 }
 
 func (c *codec) flag(v *bool) {

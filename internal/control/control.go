@@ -59,6 +59,8 @@ type Wire interface {
 	// Room returns how many more frames streams may send in this turn. It keeps
 	// the NIC's queue short, so that control frames never wait for long.
 	Room() int
+	// Readable reports whether frames wait to be taken.
+	Readable() bool
 
 	// JoinGroup and LeaveGroup count the users of a multicast filter.
 	JoinGroup(group wire.MAC) error

@@ -46,6 +46,8 @@ type Peer struct {
 	// stream. Nothing older is accepted, so replay and reordering both become
 	// plain loss, and records from a peer always arrive in order.
 	Newest [wire.KindHello + 1]wire.Seq
+	// AckTime is the fast path's: how long its ACKs have been taking, on average.
+	AckTime time.Duration
 	// Draft is the engine's: the records that wait for the end of the turn.
 	Draft []byte
 }

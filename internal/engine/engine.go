@@ -130,14 +130,7 @@ func (e *Engine) Kick() {
 }
 
 // Readable reports whether frames have arrived. It may be concurrent.
-func (e *Engine) Readable() bool {
-	for _, plane := range e.port.planes {
-		if plane.Readable() {
-			return true
-		}
-	}
-	return false
-}
+func (e *Engine) Readable() bool { return e.port.Readable() }
 
 // Deadline returns when the next turn is due, if no frame comes first.
 func (e *Engine) Deadline() time.Duration {

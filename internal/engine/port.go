@@ -119,6 +119,15 @@ func (p *port) Room() int {
 	return max(streamDepth-max(lent, p.own.Len()), 0)
 }
 
+func (p *port) Readable() bool {
+	for _, plane := range p.planes {
+		if plane.Readable() {
+			return true
+		}
+	}
+	return false
+}
+
 func (p *port) Body(frame ring.Frame) []byte { return p.Pool.Buffer(frame)[p.Ethernet.Size():] }
 
 func (p *port) Seal() *wire.Seal { return p.Self.Seals[0] }
