@@ -57,7 +57,7 @@ func (known *senders) describe(m *Message, e *control.Envelope) (isNew bool) {
 }
 
 func gapError(e *control.Envelope) error {
-	reason := "they were sent before this receiver joined"
+	reason := joinedLate
 	if e.Reason != wire.ReasonNone && e.Reason != wire.ReasonNoReceiver {
 		reason = e.Reason.String()
 	}

@@ -3,6 +3,7 @@ package midplane_test
 import (
 	"context"
 	"errors"
+	"strconv"
 	"testing"
 
 	"github.com/midplane-net/midplane"
@@ -49,6 +50,54 @@ func TestAPanicOrPutBackConsumesNothing(t *testing.T) {
 		r.repeats(svc, 2)
 		r.consume(svc, 3, 3)
 		r.ok(conn.Flush(r.ctx))
+	})
+}
+
+// Messages that share a frame take a short way through the loop.
+func TestALoopStopsExactlyInTheMiddleOfAFrame(t *testing.T) {
+	const count = 3000
+	onEveryBackend(t, func(r *rig) {
+		a, b := r.twoCards()
+		sub, group := r.subscribe(b), r.group(a, addrs("1.2.1"))
+		r.sendIDs(group.Sender, 1, count)
+
+		want, again := uint64(1), false
+		loop := func() {
+			ctx, cancel := context.WithCancel(r.ctx)
+			defer cancel()
+			defer func() {
+				if got := recover(); got != nil && got != "the handler failed" {
+					panic(got)
+				}
+			}()
+			for m, err := range sub.Messages(ctx) {
+				if ctx.Err() != nil {
+					r.fails(err, context.Canceled)
+					return
+				}
+				if r.ok(err); m.ID != want || string(m.Data) != strconv.FormatUint(want, 10) || m.Repeat != again {
+					r.Fatalf("got message %d, %q, with Repeat %v; want %d with %v", m.ID, m.Data, m.Repeat, want, again)
+				}
+				switch again = !again && (want%11 == 0 || want%13 == 0); {
+				case again && want%11 == 0:
+					sub.PutBack()
+					continue
+				case again:
+					panic("the handler failed")
+				case want%17 == 0:
+					cancel()
+				}
+				if want++; want%7 == 0 || want == count {
+					break
+				}
+			}
+		}
+		for want < count {
+			loop()
+			r.ok(r.ctx.Err())
+		}
+		r.until("all but the last are consumed", func() bool { return memberOf(group.Sender, "1.2.1").Consumed == count-1 })
+		_ = r.names(group.Flush(r.briefly()), context.DeadlineExceeded, midplane.Shortfall{Addr: addr("1.2.1"), First: count, Last: count})
 	})
 }
 

@@ -73,7 +73,7 @@ func (p *Path) objection(from *control.Peer, j *wire.Join, in *inbound) wire.Rea
 		if len(in.taps) > 0 && in.taps[0].revoked && in.taps[0].pending > 0 {
 			return wire.ReasonBusy
 		}
-	case len(in.taps) == len(receivers) && !slices.ContainsFunc(in.taps, (*tap).hasNoMessages):
+	case len(in.taps) == len(receivers) && !slices.ContainsFunc(in.taps, (*tap).mayRejoin):
 		if in.reason == wire.ReasonStalled || in.reason == wire.ReasonLagging {
 			return in.reason
 		}
@@ -108,7 +108,7 @@ func (in *inbound) join(j *wire.Join) {
 	for _, r := range in.path.receivers[receiverKey{in.name, in.group != 0}] {
 		if t := in.tapFor(r); in.group == 0 {
 			t.resumeAt(in.consumed)
-		} else if t.follow(j); t.hasNoMessages() && !t.shunned() {
+		} else if t.follow(j); t.mayRejoin() && !t.shunned() {
 			t.attach()
 		} else {
 			t.attached = false

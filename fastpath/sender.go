@@ -166,6 +166,9 @@ func (s *Sender) Close() {
 // Err returns why the stream takes no more messages, or nil.
 func (s *Sender) Err() error { return s.err }
 
+// Ended reports whether the stream has finished, and let go of its queue.
+func (s *Sender) Ended() bool { return s.is(control.StateEnded) }
+
 func (s *Sender) shut(why error) {
 	s.err = why
 	s.state |= control.StateShut

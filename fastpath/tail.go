@@ -112,6 +112,3 @@ func (p *Path) OldestTail() (oldest uint32) {
 	}
 	return oldest
 }
-
-// Ended reports whether a stream has finished, and let go of its queue.
-func (s *Sender) Ended() bool { return s.is(control.StateEnded) }

@@ -40,7 +40,11 @@ func (in *inbound) tapFor(r *Receiver) *tap {
 
 func (t *tap) caughtUp() bool { return t.pending == 0 }
 
-func (t *tap) hasNoMessages() bool { return t.pending <= t.notices }
+// mayRejoin reports whether the application has nothing left to consume but
+// notices of gaps, and few of those: each session may add one.
+func (t *tap) mayRejoin() bool { return t.pending <= t.notices && t.notices < maxNotices }
+
+const maxNotices = 16
 
 // shunned reports whether a group is to go on without this subscriber for now,
 // because it is clogged and another is not.

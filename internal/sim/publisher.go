@@ -24,7 +24,7 @@ type Publisher struct {
 	alarm    alarm
 	backlog  ring.Deque[draft] // what the queue has had no room for
 	offset   int               // written of the oldest
-	kicked   bool
+	kicks    int
 	flushing bool
 	openedAt time.Duration
 
@@ -111,7 +111,7 @@ func (p *Publisher) step() {
 		return
 	}
 	p.checkSettled()
-	if !p.Is(control.StateOpen) && !p.kicked && p.backlog.Len() > 0 {
+	if !p.Is(control.StateOpen) && p.kicks == 0 && p.backlog.Len() > 0 {
 		p.kick(false)
 	}
 	for p.backlog.Len() > 0 && p.Is(control.StateOpen) && !p.Is(control.StateShut) && p.write(*p.backlog.At(0)) {
@@ -149,7 +149,7 @@ func (p *Publisher) write(d draft) bool {
 }
 
 func (p *Publisher) kick(burst bool) {
-	p.kicked = true
+	p.kicks++
 	tempo := fastpath.Lone
 	if burst {
 		tempo = fastpath.Burst

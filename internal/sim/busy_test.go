@@ -1,0 +1,96 @@
+package sim
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/internal/memnet"
+)
+
+func TestStreamThatWaitsForTheNICIsNotKickedForEachMessage(t *testing.T) {
+	s := stage(t, control.Settings{SharedFrames: 2560}).boot(lineA, lineB)
+	s.listen(lineB)
+	var streams []*Publisher
+	for range 8 {
+		p := s.connect(lineA, lineB)
+		s.deliver(p, 1, 8)
+		streams = append(streams, p)
+	}
+	nic := s.Card(lineA).NICs[0]
+	nic.SetHealth(memnet.Hung)
+	for _, p := range streams[1:] {
+		p.Send(100, full, 0)
+	}
+	s.run(time.Millisecond)
+	p := streams[0]
+	p.kicks = 0
+	p.Send(1000, 8, 0)
+	s.run(time.Millisecond)
+	s.expect(p.kicks < 10, "%d kicks", p.kicks)
+
+	nic.SetHealth(memnet.Sound)
+	s.await(time.Second, p.Settled)
+}
+
+// manyGroups opens groups from one card to another, and takes a message through each.
+func (s *scene) manyGroups(count int) (groups []*Publisher, apps []*app) {
+	for i := range count {
+		spec := groupSpec(lineB)
+		spec.Name = fmt.Sprint("group ", i)
+		apps = append(apps, s.app(lineB, spec.Name, true))
+		groups = append(groups, s.Card(lineA).Publish(spec, 0))
+		s.deliver(groups[i], 1, 8)
+	}
+	return groups, apps
+}
+
+func TestSlowApplicationsOfManyGroupsDrawNoStormOfPolls(t *testing.T) {
+	s := newScene(t, lineA, lineB)
+	groups, apps := s.manyGroups(100)
+	before := s.counter(lineA, "polls_sent")
+	for i, p := range groups {
+		apps[i].Stall(60 * time.Millisecond)
+		p.Send(1, 8, 0)
+	}
+	s.run(70 * time.Millisecond)
+	for _, p := range groups {
+		s.await(10*time.Millisecond, p.Settled)
+	}
+	equal(s, "polls", s.counter(lineA, "polls_sent")-before, 0)
+}
+
+func TestACKsOfManyGroupsShareFrames(t *testing.T) {
+	s := newScene(t, lineA, lineB)
+	groups, _ := s.manyGroups(100)
+	s.run(10 * time.Millisecond)
+	before := s.counter(lineB, "frames_sent")
+	for _, p := range groups {
+		p.Send(1, 8, 0)
+		s.run(20 * time.Microsecond)
+	}
+	for _, p := range groups {
+		s.await(time.Millisecond, p.Settled)
+	}
+	frames := s.counter(lineB, "frames_sent") - before
+	s.expect(frames < 30, "%d frames for 100 ACKs", frames)
+}
+
+func TestStalledSubscriberGathersFewNoticesOfGaps(t *testing.T) {
+	s := newScene(t, lineA, lineB)
+	groups, apps := s.manyGroups(1)
+	p, a := groups[0], apps[0]
+	a.Stall(time.Minute)
+	for range 100 {
+		p.SetMember(lineB, false)
+		s.run(5 * time.Millisecond)
+		p.Send(1, 8, 0)
+		s.run(5 * time.Millisecond)
+		p.SetMember(lineB, true)
+		s.run(5 * time.Millisecond)
+	}
+	s.run(time.Minute)
+	s.expect(a.gaps() > 1 && a.gaps() < 20, "%d notices", a.gaps())
+	s.deliver(p, 1, 8)
+}
