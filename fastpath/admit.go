@@ -199,7 +199,8 @@ func (p *Path) ended(from *control.Peer, e *wire.End) {
 	if in == nil || e.Reason != wire.ReasonClosed && e.Epoch < in.epoch {
 		return
 	}
-	if e.Ragged && e.Epoch == in.epoch {
+	// Frames that wait for memory here may have been consumed by the other members.
+	if e.Epoch == in.epoch && (e.Ragged || e.Reason == wire.ReasonClosed && in.group != 0 && in.waiting) {
 		in.freeze(e.Reason)
 	}
 	if in.rescue != nil {

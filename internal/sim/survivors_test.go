@@ -314,3 +314,18 @@ func TestCounterThatWaitsForItsStandbyIsExactAcrossCrashes(t *testing.T) {
 		}
 	}
 }
+
+func TestMemberThatWaitsForMemoryAsAGroupEndsStillGetsWhatOthersHad(t *testing.T) {
+	s := stage(t, control.Settings{MessageMemory: 256 << 10}).boot(rp1, rp2, lineA, lineB)
+	p, apps := s.group(rp1, groupSpec(lineA, lineB))
+	s.Lose = func(f *Frame, to wire.Addr) bool { return to == lineB && carries[*wire.Poll](f) } // and so its turn
+	apps[1].Stall(20 * time.Millisecond)
+	p.Send(2, 3*full, 0)
+	s.run(5 * time.Millisecond)
+	equal(s, "messages at the quick member", len(apps[0].items), 3)
+
+	s.Card(rp1).SetRole(wire.Standby)
+	s.run(100 * time.Millisecond)
+	equal(s, "messages at the slow member", len(apps[1].items), 3)
+	equal(s, "gaps", apps[1].gaps(), 0)
+}
