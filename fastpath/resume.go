@@ -20,6 +20,7 @@ import (
 type history struct {
 	// answer is what a successor is told. A stream that brought nothing new
 	// passes its predecessor's on, which the members that it never reached share.
+	// So does a standby's.
 	answer wire.History
 	stream uint64
 	next   uint64 // the message that the subscriber was due
@@ -27,7 +28,7 @@ type history struct {
 
 // recordHistory notes the end of a group's session.
 func (in *inbound) recordHistory() {
-	if !in.authority.Active {
+	if !in.authority.Active && in.follows == 0 {
 		return
 	}
 	ending := wire.History{Stream: in.key.id(), From: in.peer.Addr, Term: in.authority.Term, End: in.whole()}
@@ -39,7 +40,7 @@ func (in *inbound) recordHistory() {
 			t.receiver.histories = map[wire.Addr]history{}
 		}
 		h := history{ending, in.key.id(), t.next}
-		if before := t.receiver.histories[in.peer.Addr.Node()].answer; before.Stream == in.follows && before.End == ending.End {
+		if before := t.receiver.histories[in.peer.Addr.Node()].answer; !in.authority.Active || before.Stream == in.follows && before.End == ending.End {
 			h.answer = before
 		}
 		t.receiver.histories[in.peer.Addr.Node()] = h
@@ -86,14 +87,16 @@ func (p *Path) unfinished(from *control.Peer, j *wire.Join) bool {
 	})
 }
 
-// follow starts a new tap where its subscriber left the stream that j follows.
+// follow starts a new tap where its subscriber left the stream that j follows, or
+// this same one, if it was removed from that and has forgotten it.
 func (t *tap) follow(j *wire.Join) {
 	node, id := t.stream.peer.Addr.Node(), t.stream.key.id()
 	h := t.receiver.histories[node]
 	if h.stream == id || h.answer.Stream == id {
 		delete(t.receiver.histories, node) // it has not ended after all
 	}
-	if t.next == 1 && j.Follows != 0 && (h.stream == j.Follows || h.answer.Stream == j.Follows) && h.next <= j.Resumed {
+	followed := j.Follows != 0 && (h.stream == j.Follows || h.answer.Stream == j.Follows) && h.next <= j.Resumed
+	if t.next == 1 && (followed || h.stream == id) {
 		t.next, t.consumed = h.next, h.next
 	}
 }

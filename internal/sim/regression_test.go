@@ -172,3 +172,17 @@ func TestForcingASuspendedActiveEndsItsStreams(t *testing.T) {
 	s.Card(rp1).SetRole(wire.Active)
 	s.expect(errors.Is(p.Err(), control.ErrNotActive), "its stream goes on: %v", p.Err())
 }
+
+func TestMemberThatIsAddedAgainLongAfterIsToldTheExactGap(t *testing.T) {
+	s := newScene(t, lineA, lineB)
+	p, apps := s.group(lineA, groupSpec(lineB))
+	p.SetMember(lineB, false)
+	s.deliver(p, 3, 8)
+	s.run(10 * time.Second)
+	equal(s, "streams that the member remembers", len(s.Card(lineB).Fast.Streams()), 0)
+
+	p.SetMember(lineB, true)
+	s.run(10 * ms)
+	gap := apps[0].items[len(apps[0].items)-1]
+	equal(s, "the gap", wire.Span{First: gap.First, End: gap.End}, wire.Span{First: 2, End: 5})
+}
