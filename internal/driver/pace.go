@@ -80,10 +80,10 @@ func (p *pace) note(report engine.Report, now time.Duration) {
 	if report.Bulk == 0 {
 		return
 	}
-	if gap, frames := now-p.bulkAt, time.Duration(report.Bulk); gap > 2*longestNap {
+	if gap := now - p.bulkAt; gap > 2*longestNap {
 		p.streak = 0
 	} else { // an average over the frames of about four naps
-		p.frameGap += (gap - frames*p.frameGap) / max(4*napFrames, frames)
+		p.frameGap += (gap - time.Duration(report.Bulk)*p.frameGap) / time.Duration(max(4*napFrames, report.Bulk))
 	}
 	p.streak, p.bulkAt = p.streak+report.Bulk, now
 }

@@ -20,12 +20,17 @@ func (d *Driver) turn(now time.Duration, command func(*engine.Engine)) engine.Re
 		command(d.engine)
 	}
 	report := d.engine.Finish()
-	if d.err != nil { // it has just failed
+	d.note(report, now)
+	d.pace.deadline.Store(int64(d.engine.Deadline()))
+	return report
+}
+
+// note follows whatever takes frames in, since one may have made the node fail.
+func (d *Driver) note(report engine.Report, now time.Duration) {
+	if d.err != nil {
 		d.shutSenders()
 	}
 	d.pace.note(report, now)
-	d.pace.deadline.Store(int64(d.engine.Deadline()))
-	return report
 }
 
 // Do runs command, which may be nil, under the lock and within a turn. It

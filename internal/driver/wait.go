@@ -106,7 +106,7 @@ func (d *Driver) poll() error {
 	if d.err == nil && p.backSoon(now) && now < time.Duration(p.deadline.Load()) {
 		d.engine.Begin(now)
 		report, delivered := d.engine.Deliver()
-		if p.note(report, now); delivered && d.err == nil {
+		if d.note(report, now); delivered && d.err == nil {
 			p.deadline.Store(int64(now))
 			d.mu.Unlock()
 			return nil
