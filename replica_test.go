@@ -277,3 +277,27 @@ func TestAReplicaGoesOnAfterASwitchoverThatFailsLate(t *testing.T) {
 	r.awaitProtected(leader, true)
 	client.exact(leader, follower)
 }
+
+// A sieve is a counter that cannot take a snapshot in.
+type sieve struct{ *counter }
+
+var errSieve = errors.New("no room for the state")
+
+func (sieve) Restore(io.Reader) error { return errSieve }
+
+func TestAReplicaGoesOnBesideAStandbyThatKeepsFailing(t *testing.T) {
+	r := daemonRig(t)
+	active, standby, card := r.pairAndCard()
+	leader, follower, client := r.protectedPair(active, standby, card)
+	follower.stop()
+	restarts := r.start(func(ctx context.Context) error {
+		for {
+			if err := replica.Run(ctx, standby, "counter", sieve{new(counter)}); !errors.Is(err, errSieve) {
+				return err
+			}
+		}
+	})
+	r.ok(client.add(100))
+	client.exact(leader)
+	r.ok(restarts.failure())
+}

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -139,25 +140,33 @@ func (l *leader) confirm(ctx context.Context) error {
 // secure returns the last message handled, once the standby has its record, or
 // no standby can still believe that it has every record.
 func (l *leader) secure(ctx context.Context) (midplane.Message, error) {
-	for waited := false; ctx.Err() == nil; waited = true {
-		l.mu.Lock()
-		s, last := l.session, l.last
-		l.mu.Unlock()
-		switch {
-		case s != nil && s.flush():
-			return last, nil
-		case s != nil:
-			select {
-			case <-s.dropped:
-			case <-ctx.Done():
-			}
-		case l.now() < time.Duration(l.promisedUntil.Load()):
-			time.Sleep(eagerBeacon)
-		case waited:
-			return last, l.checkActive()
-		default:
+	s, last := l.progress()
+	if s != nil && s.flush() {
+		return last, nil
+	}
+	// Later promises do not count, since their sessions begin with a snapshot that
+	// has the record. A standby that keeps failing would draw them without end.
+	promised := time.Duration(l.promisedUntil.Load())
+	if s == nil && l.now() >= promised {
+		return last, ctx.Err()
+	}
+	for ; l.now() < promised && ctx.Err() == nil; time.Sleep(eagerBeacon) {
+		if s, _ := l.progress(); s != nil && s.flush() {
 			return last, nil
 		}
 	}
-	return midplane.Message{}, ctx.Err()
+	if s != nil {
+		select {
+		case <-s.dropped:
+		case <-ctx.Done():
+		}
+	}
+	return last, cmp.Or(ctx.Err(), l.checkActive())
+}
+
+// progress returns the session, if there is one, and the last message handled.
+func (l *leader) progress() (*session, midplane.Message) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.session, l.last
 }
