@@ -123,8 +123,7 @@ func (m *member) acked(a *wire.Ack) {
 		if s.replay.holds(a.Received - 1) {
 			newest := s.replay.at(a.Received - 1)
 			m.receivedID = newest.whole()
-			// A loss makes a sample too long, so each may only double the average.
-			m.peer.AckTime += (min(now-newest.cutAt, 2*m.peer.AckTime+pollBase) - m.peer.AckTime) / 16
+			m.noteAckTime(now - newest.cutAt)
 		}
 	}
 	if a.Consumed > m.consumed {
@@ -139,6 +138,16 @@ func (m *member) acked(a *wire.Ack) {
 	s.sent = later(s.sent, m.arrived) // frames from an earlier session may have got there
 	s.wake()
 }
+
+// noteAckTime leaves out the ACKs that may be late by agreement, since the peer's
+// streams share the average. A loss makes a sample too long, so each may only double it.
+func (m *member) noteAckTime(took time.Duration) {
+	if delay := m.sender.ackDelay(); delay != 0 && delay <= pollBase {
+		m.peer.AckTime += (min(took, 2*m.peer.AckTime+pollBase) - m.peer.AckTime) / 16
+	}
+}
+
+func (s *Sender) ackDelay() time.Duration { return time.Duration(s.spec.Ack.Micros) * time.Microsecond }
 
 func (m *member) naked(n *wire.Nak) {
 	s := m.sender
@@ -261,10 +270,18 @@ func (m *member) pollAt() time.Duration {
 	wait := backoff(max(pollBase, 2*m.peer.AckTime), m.polls, pollLimit)
 	switch {
 	case m.flushAsked > m.consumed:
-	case m.received == s.sent && s.sent == s.replay.next() && s.framer.drained() && s.err == nil && s.spec.MaxLag == 0:
-		wait = max(wait, min(idlePoll, s.spec.Stall/8)) // nothing waits for the answer
+	case m.idle():
+		wait = max(wait, min(idlePoll, s.spec.Stall/8))
 	case m.polls == 0:
-		wait += time.Duration(s.spec.Ack.Micros) * time.Microsecond
+		wait += s.ackDelay()
 	}
 	return m.quietSince + wait
+}
+
+// idle reports whether neither end waits for a poll. A member may need one before
+// it can unpack: at the start of a session, and for its turn.
+func (m *member) idle() bool {
+	s := m.sender
+	hasAll := m.received == s.sent && s.sent == s.replay.next() && s.framer.drained()
+	return hasAll && s.err == nil && s.spec.MaxLag == 0 && m.consumed > m.offer.Start && !m.stuck()
 }
