@@ -18,7 +18,7 @@ const (
 	PayloadRate = "payload_gbit_per_s"
 	LineShare   = "line_rate_share" // of the bottleneck, that is payload
 	CPU         = "cpu_ns_per_msg"
-	Allocations = "allocs_per_msg" // known for workers in Go
+	Allocations = "allocs_per_msg" // once warm; known for workers in Go
 	Lost        = "lost_share"     // by systems that repair nothing
 	Resent      = "resent_share"
 	Outage      = "outage_ms"

@@ -19,7 +19,7 @@ import (
 // Suite names the scenarios of a full run.
 var Suite = []string{
 	"fanout1-64", "fanout3-64", "fanout8-64", "fanout3-256", "fanout3-1k", "fanout3-16k",
-	"loss3-64", "loss3-64-5pct", "gigabit8-64", "incast8-64", "jumbo3-64",
+	"loss3-64", "loss3-64-5pct", "gigabit3-64", "gigabit8-64", "incast8-64", "jumbo3-64",
 	"connection1-64", "datagram1-64", "pipe3-64", "idlegroups3-64", "busygroups3-64", "goroutines3-64",
 	"rtt", "rtt-paced", "latency",
 	"switchover", "failover-cut", "failover-kill", "idle",

@@ -56,18 +56,22 @@ func (w *worker) say(words ...any) error {
 func (w *worker) note(words ...any) { _, _ = fmt.Fprintln(w.output, words...) }
 
 func (w *worker) measure() error {
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
+	warm := make(chan uint64, 1)
+	if w.Kind == Throughput {
+		time.AfterFunc(w.Duration/2, func() { warm <- allocations() })
+	}
 	w.start = Now()
 	if err := w.part()(); err != nil {
 		return err
 	}
 	elapsed := Now() - w.start
-	runtime.ReadMemStats(&after)
+	if w.Kind == Throughput { // at the rate of the second half, when queues and pools have grown
+		atHalf := <-warm
+		w.note(allocationsLine, 2*(allocations()-atHalf))
+	}
 
 	w.note(messagesLine, max(w.source.sent, w.checker.received))
 	w.note(elapsedLine, elapsed.Nanoseconds())
-	w.note(allocationsLine, after.Mallocs-before.Mallocs)
 	for _, sample := range w.samples {
 		w.note(sampleLine, sample.Nanoseconds())
 	}
@@ -79,6 +83,12 @@ func (w *worker) measure() error {
 		w.note(resentLine, resent)
 	}
 	return nil
+}
+
+func allocations() uint64 {
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return stats.Mallocs
 }
 
 // part picks the loop that this worker runs.

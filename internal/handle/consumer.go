@@ -62,7 +62,8 @@ func (c *Consumer) look() bool {
 // skip passes over what is left of a delivery.
 func (c *Consumer) skip() {
 	end := c.position + c.Count - c.index
-	for !c.move(end) { //nolint:revive // each failure reads the new generation
+	for !c.move(end) {
+		continue // with the new generation
 	}
 	c.position, c.index = end, c.Count
 	c.consumeSkipped()
