@@ -80,9 +80,12 @@ func (p *pace) note(report engine.Report, now time.Duration) {
 	if report.Bulk == 0 {
 		return
 	}
-	if gap := now - p.bulkAt; gap > 2*longestNap {
+	switch gap := now - p.bulkAt; {
+	case gap > 2*longestNap:
 		p.streak = 0
-	} else { // an average over the frames of about four naps
+	case report.Lossy: // each repair waits for a nap, so they start again from the shortest
+		p.frameGap = 0
+	default: // an average over the frames of about four naps
 		p.frameGap += (gap - time.Duration(report.Bulk)*p.frameGap) / time.Duration(max(4*napFrames, report.Bulk))
 	}
 	p.streak, p.bulkAt = p.streak+report.Bulk, now

@@ -70,6 +70,8 @@ type Report struct {
 	Received, Bulk int
 	// Queued counts the frames that now wait for a Kick.
 	Queued int
+	// Lossy is set if it has asked for a repair.
+	Lossy bool
 }
 
 // Begin starts a turn.
@@ -106,6 +108,7 @@ func (e *Engine) Deliver() (Report, bool) {
 func (e *Engine) Finish() Report {
 	e.port.reap()
 	report := e.inlet.receive()
+	naks := e.env.Counters[control.NaksSent]
 	// What a node sends to itself gets its answer within the turn.
 	for range 4 {
 		e.Fast.Collect()
@@ -117,7 +120,7 @@ func (e *Engine) Finish() Report {
 		}
 	}
 	e.port.sealDrafts()
-	report.Queued = e.port.submit()
+	report.Queued, report.Lossy = e.port.submit(), e.env.Counters[control.NaksSent] != naks
 	return report
 }
 

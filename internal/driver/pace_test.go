@@ -1,0 +1,31 @@
+package driver
+
+import (
+	"testing"
+	"time"
+
+	"github.com/midplane-net/midplane/internal/engine"
+)
+
+func TestNapsFollowTheFlood(t *testing.T) {
+	const micro = time.Microsecond
+	for name, c := range map[string]struct {
+		frameGap    time.Duration
+		lossy       bool
+		least, most time.Duration
+	}{
+		"fast":   {frameGap: 2 * micro, least: shortestNap, most: shortestNap},
+		"medium": {frameGap: 12 * micro, least: 600 * micro, most: 700 * micro},
+		"slow":   {frameGap: 40 * micro, least: shortestNap, most: shortestNap},
+		"lossy":  {frameGap: 12 * micro, lossy: true, least: shortestNap, most: shortestNap},
+	} {
+		var p pace
+		const frames = 10
+		for turn := range 500 {
+			p.note(engine.Report{Bulk: frames, Lossy: c.lossy && turn%5 == 0}, time.Duration(turn*frames)*c.frameGap)
+		}
+		if nap := p.nap(); nap < c.least || nap > c.most {
+			t.Errorf("a %s flood gets naps of %v, want %v to %v", name, nap, c.least, c.most)
+		}
+	}
+}
