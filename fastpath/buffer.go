@@ -25,25 +25,10 @@ func newBuffer(a *account, size int, guaranteed bool) *buffer {
 	class := sizeClass(size)
 	b, ok := buffers[class].Get().(*buffer)
 	if !ok {
-		b = allocate(class)
+		b = &buffer{bytes: make([]byte, 1<<class+classSlack)}
 	}
 	b.bytes, b.account, b.guaranteed, b.references = b.bytes[:size], a, guaranteed, 1
 	return b
-}
-
-// allocate returns a new buffer. Small ones are needed by the hundred, so they are
-// made a slab at a time, and the rest go to the pool.
-func allocate(class int) *buffer {
-	const slabSize = 256 << 10
-	size := 1<<class + classSlack
-	slab := make([]buffer, min(max(slabSize/size, 1), 256))
-	memory := make([]byte, len(slab)*size)
-	for i := range slab {
-		if slab[i].bytes = memory[i*size:][:size:size]; i > 0 {
-			buffers[class].Put(&slab[i])
-		}
-	}
-	return &slab[0]
 }
 
 func (b *buffer) hold() *buffer {
