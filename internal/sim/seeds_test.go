@@ -31,6 +31,7 @@ func TestSeeds(t *testing.T) {
 	}
 	const mostFailures = 40
 	defer debug.SetGCPercent(debug.SetGCPercent(400))
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(2 << 30)) // pools count as live, and would raise the goal without end
 	var taken, failures atomic.Uint64
 	var workers sync.WaitGroup
 	for range runtime.GOMAXPROCS(0) {
