@@ -79,6 +79,8 @@ func (m *member) newSession() {
 	}
 	if s.group == 0 {
 		s.rewind(&m.offer)
+	} else {
+		m.noteAbsence() // while its marks still say what it has missed
 	}
 	m.state = offered
 	m.received, m.arrived, m.limit, m.missed = m.offer.Frame, m.offer.Frame, m.offer.Frame, m.offer.Frame

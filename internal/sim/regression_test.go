@@ -186,3 +186,18 @@ func TestMemberThatIsAddedAgainLongAfterIsToldTheExactGap(t *testing.T) {
 	gap := apps[0].items[len(apps[0].items)-1]
 	equal(s, "the gap", wire.Span{First: gap.First, End: gap.End}, wire.Span{First: 2, End: 5})
 }
+
+func TestLossIsReportedWhenAMemberLeavesAndIsOfferedInOneTurn(t *testing.T) {
+	s := newScene(t, lineA, lineB)
+	p, apps := s.group(lineA, groupSpec(lineB))
+	s.Card(lineA).Pause(10*ms, true)
+	apps[0].Close()
+	s.run(ms)
+	s.app(lineB, "group", true)
+	p.producer.Put(p.content(2, 8)) // unkicked, so that the turn that ends the pause finds it
+	p.messages = append(p.messages, record{size: 8})
+	s.run(20 * ms)
+	s.await(time.Second, p.Settled)
+	member := p.Report().Members[0]
+	equal(s, "the loss", [2]uint64{member.LostFirst, member.LostLast}, [2]uint64{2, 2})
+}
