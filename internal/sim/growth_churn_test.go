@@ -224,3 +224,16 @@ func TestKeptFramesAreRelayedAfterTheirKeyIsWithdrawn(t *testing.T) {
 		})
 	}
 }
+
+func TestStreamThatEndsInABurstIsForgotten(t *testing.T) {
+	s := briskScene(t, rp1, rp2, lineA)
+	p, _ := s.group(rp1, groupSpec(lineA))
+	held := func() int { return weigh(s.Card(rp1)).entries["fastpath.Path.collecting"] }
+	p.Bursts = true
+	p.Send(1, 8, 0)
+	s.run(10 * time.Microsecond)
+	equal(s, "streams that hold back a frame", held(), 1)
+	s.Card(rp1).SetRole(wire.Standby)
+	s.run(briskTolerance)
+	equal(s, "streams that hold back a frame", held(), 0)
+}
