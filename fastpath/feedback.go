@@ -205,7 +205,7 @@ func (in *inbound) ackIfDue() time.Duration {
 	consumed := in.consumedByAll()
 	news := in.received != in.toldReceived || consumed != in.toldConsumed
 	if news && in.ackAt == 0 && c.Micros != 0 {
-		delay := time.Duration(c.Micros) * time.Microsecond
+		delay := c.Delay()
 		in.ackAt = max(in.toldAt+delay, p.Now+min(delay, 2*ackGather))
 		if delay >= 2*ackGather { // so that the ACKs of many streams share a frame
 			in.ackAt = in.ackAt.Truncate(ackGather)

@@ -12,7 +12,8 @@ const (
 	// often enough to repair a tail soon after an outage.
 	pollBase  = time.Millisecond
 	pollLimit = 20 * time.Millisecond
-	idlePoll  = 100 * time.Millisecond
+	// idlePoll is the wait when neither end needs the answer.
+	idlePoll = 100 * time.Millisecond
 	// Asking first spares a busy member needless repeats. After blindPolls go
 	// unanswered, the oldest frame that it lacks goes with each.
 	blindPolls = 7
@@ -142,12 +143,10 @@ func (m *member) acked(a *wire.Ack) {
 // noteAckTime leaves out the ACKs that may be late by agreement, since the peer's
 // streams share the average. A loss makes a sample too long, so each may only double it.
 func (m *member) noteAckTime(took time.Duration) {
-	if delay := m.sender.ackDelay(); delay != 0 && delay <= pollBase {
+	if delay := m.sender.spec.Ack.Delay(); delay != 0 && delay <= pollBase {
 		m.peer.AckTime += (min(took, 2*m.peer.AckTime+pollBase) - m.peer.AckTime) / 16
 	}
 }
-
-func (s *Sender) ackDelay() time.Duration { return time.Duration(s.spec.Ack.Micros) * time.Microsecond }
 
 func (m *member) naked(n *wire.Nak) {
 	s := m.sender
@@ -273,7 +272,7 @@ func (m *member) pollAt() time.Duration {
 	case m.idle():
 		wait = max(wait, min(idlePoll, s.spec.Stall/8))
 	case m.polls == 0:
-		wait += s.ackDelay()
+		wait += s.spec.Ack.Delay()
 	}
 	return m.quietSince + wait
 }

@@ -148,7 +148,7 @@ func (s *Sender) Kick(tempo Tempo) {
 func (s *Sender) sendLone() {
 	p := s.path
 	unhindered := !p.Backlogged() && p.Wire.Room() > 0 && !p.Wire.Readable()
-	if unhindered && s.reliable() && s.is(control.StateOpen) && !s.suspended() && s.mayFollowTails() && s.mayRecall() {
+	if unhindered && s.reliable() && s.is(control.StateOpen) && !s.suspended() && s.inOrder() {
 		s.transmit(1)
 	}
 }
@@ -240,7 +240,7 @@ func (s *Sender) advance(quantum int) {
 
 // serve runs a reliable stream.
 func (s *Sender) serve(quantum int) outcome {
-	inOrder := s.mayFollowTails() && s.mayRecall()
+	inOrder := s.inOrder()
 	if s.group == 0 {
 		s.steer()
 	}
@@ -261,6 +261,9 @@ func (s *Sender) serve(quantum int) outcome {
 	}
 	return result
 }
+
+// inOrder reports whether the streams that must come before this one have finished.
+func (s *Sender) inOrder() bool { return s.mayFollowTails() && s.mayRecall() }
 
 // suspended reports whether the stream is bound to a role that is in doubt.
 func (s *Sender) suspended() bool {

@@ -1,5 +1,7 @@
 package wire
 
+import "time"
+
 // AckVersion is the newest format of [Ack] and [Nak] that this code speaks.
 const AckVersion = 1
 
@@ -24,6 +26,9 @@ type AckConditions struct {
 	Micros   uint32   // this long after its last ACK
 	Priority Priority // at once, for a message of this priority or above
 }
+
+// Delay returns Micros as a duration.
+func (a *AckConditions) Delay() time.Duration { return time.Duration(a.Micros) * time.Microsecond }
 
 // A Join offers a stream to a member, and states the session's terms. An Ack
 // accepts it, and a Leave refuses it.

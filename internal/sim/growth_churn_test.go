@@ -141,38 +141,14 @@ func TestFramesKeptForEndedGroupsExpireWhileMoreGroupsEnd(t *testing.T) {
 	s.expect(frames > 0 && frames < rounds/4, "%d frames are kept", frames)
 }
 
-func TestStalledApplicationIsNotLeftTheRemainsOfEveryStream(t *testing.T) {
-	const rounds, together = 30, 10
-	for name, sender := range map[string]control.SenderSpec{"service": spec(inspect.Connection, lineB), "group": groupSpec(lineB)} {
-		t.Run(name, func(t *testing.T) {
-			s := briskScene(t, lineA, lineB)
-			sender.QueueBytes = control.MinQueue
-			stalled := s.app(lineB, name, name == "group")
-			stalled.Stall(time.Hour)
-			for range rounds {
-				for range together {
-					p := s.Card(lineA).Publish(sender, 0)
-					p.Send(1, 8, 0)
-					s.After(ms, p.Close)
-				}
-				s.run(2 * briskTolerance)
-			}
-			frames, _ := s.Card(lineB).Fast.Held()
-			s.expect(frames < rounds*together/2, "%d frames are held", frames)
-			stalled.Stall(0)
-			s.deliver(s.Card(lineA).Publish(sender, 0), 1, 8)
-		})
-	}
-}
+const churned = 300
 
-func TestSubscribersGoOnBesideOneThatIsLeftTheRemainsOfStreams(t *testing.T) {
-	const rounds, together = 30, 10
-	s := briskScene(t, lineA, lineB)
-	sender := groupSpec(lineB)
-	sender.QueueBytes = control.MinQueue
-	s.app(lineB, "group", true).Stall(time.Hour)
-	healthy := s.app(lineB, "group", true)
-	for range rounds {
+// churnPastAStalledApplication opens and closes streams of one message each, and
+// checks that their receiver holds the frames of few.
+func (s *scene) churnPastAStalledApplication(sender control.SenderSpec) {
+	s.t.Helper()
+	const together = 10
+	for range churned / together {
 		for range together {
 			p := s.Card(lineA).Publish(sender, 0)
 			p.Send(1, 8, 0)
@@ -181,8 +157,31 @@ func TestSubscribersGoOnBesideOneThatIsLeftTheRemainsOfStreams(t *testing.T) {
 		s.run(2 * briskTolerance)
 	}
 	frames, _ := s.Card(lineB).Fast.Held()
-	s.expect(frames < rounds*together/2, "%d frames are held", frames)
-	equal(s, "messages", len(healthy.items)-healthy.gaps(), rounds*together)
+	s.expect(frames < churned/2, "%d frames are held", frames)
+}
+
+func TestStalledApplicationIsNotLeftTheRemainsOfEveryStream(t *testing.T) {
+	for name, sender := range map[string]control.SenderSpec{"service": spec(inspect.Connection, lineB), "group": groupSpec(lineB)} {
+		t.Run(name, func(t *testing.T) {
+			s := briskScene(t, lineA, lineB)
+			sender.QueueBytes = control.MinQueue
+			stalled := s.app(lineB, name, name == "group")
+			stalled.Stall(time.Hour)
+			s.churnPastAStalledApplication(sender)
+			stalled.Stall(0)
+			s.deliver(s.Card(lineA).Publish(sender, 0), 1, 8)
+		})
+	}
+}
+
+func TestSubscribersGoOnBesideOneThatIsLeftTheRemainsOfStreams(t *testing.T) {
+	s := briskScene(t, lineA, lineB)
+	sender := groupSpec(lineB)
+	sender.QueueBytes = control.MinQueue
+	s.app(lineB, "group", true).Stall(time.Hour)
+	healthy := s.app(lineB, "group", true)
+	s.churnPastAStalledApplication(sender)
+	equal(s, "messages", len(healthy.items)-healthy.gaps(), churned)
 }
 
 func TestRecordedHellosOfCardsLongGoneLeaveNothingBehind(t *testing.T) {

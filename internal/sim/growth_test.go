@@ -206,15 +206,7 @@ func serveGroups(m *meter, groups int) int {
 	m.Boot(lineB, mtu)
 	m.Await(time.Second, m.RolesSettled)
 	m.start()
-	var publishers []*Publisher
-	for i := range groups {
-		spec := groupSpec(lineB)
-		spec.Name, spec.QueueBytes = fmt.Sprint("group", i), control.MinQueue
-		m.Card(lineB).Subscribe(spec.Name, true)
-		publishers = append(publishers, m.Card(lineA).Publish(spec, 0))
-		publishers[i].Send(10, 1000, 0)
-	}
-	for _, p := range publishers {
+	for _, p := range sendOnGroups(m.Chassis, groups, 10) {
 		m.settle(p)
 	}
 	return groups

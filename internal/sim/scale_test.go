@@ -33,19 +33,24 @@ func TestFullChassisBootsInOneSecond(t *testing.T) {
 	equal(s, "subscribers reached", len(p.views), 128)
 }
 
+// sendOnGroups opens groups from one card to another, and starts some messages on each.
+func sendOnGroups(c *Chassis, groups, messages int) (publishers []*Publisher) {
+	for i := range groups {
+		spec := groupSpec(lineB)
+		spec.Name, spec.QueueBytes = fmt.Sprint("group", i), control.MinQueue
+		c.Card(lineB).Subscribe(spec.Name, true)
+		publishers = append(publishers, c.Card(lineA).Publish(spec, 0))
+		publishers[i].Send(messages, 1000, 0)
+	}
+	return publishers
+}
+
 func TestNodeSendsAndReceivesAThousandGroups(t *testing.T) {
 	const groups = 1024
 	s := stage(t, control.Settings{})
 	s.Streams, s.Watch, s.Exact = groups, nil, true
 	s.boot(lineA, lineB)
-	var publishers []*Publisher
-	for i := range groups {
-		spec := groupSpec(lineB)
-		spec.Name, spec.QueueBytes = fmt.Sprint("group", i), control.MinQueue
-		s.Card(lineB).Subscribe(spec.Name, true)
-		publishers = append(publishers, s.Card(lineA).Publish(spec, 0))
-		publishers[i].Send(3, 1000, 0)
-	}
+	publishers := sendOnGroups(s.Chassis, groups, 3)
 	for _, p := range publishers {
 		s.await(time.Second, p.Settled)
 	}
