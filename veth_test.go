@@ -76,16 +76,11 @@ func TestSendingAndReceivingAllocateNothingPerMessage(t *testing.T) {
 }
 
 // captured returns the frames that a capture has so far.
-func (r *rig) captured(capture *lab.Capture) (frames [][]byte) {
+func (r *rig) captured(capture *lab.Capture) [][]byte {
 	r.Helper()
-	for {
-		frame, err := capture.Next(20 * time.Millisecond)
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			return frames
-		}
-		r.ok(err)
-		frames = append(frames, frame)
-	}
+	frames, err := capture.UntilQuiet(20 * time.Millisecond)
+	r.ok(err)
+	return frames
 }
 
 func (r *rig) capture(cable *lab.Cable) *lab.Capture {

@@ -2,8 +2,8 @@ package lab_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
-	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -11,13 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/midplane-net/midplane/internal/lab"
 	"github.com/midplane-net/midplane/internal/lab/labtest"
 )
 
-// etherType reads the same in both byte orders.
 const etherType = 0x8888
 
 func must(t *testing.T, err error) {
@@ -32,39 +29,12 @@ func broadcast(from *lab.Cable, size int) []byte {
 	return append(frame, make([]byte, size-len(frame))...)
 }
 
-// A listener counts the test's frames that reach a card on plane 0.
-type listener struct{ socket *os.File }
-
-func listenOn(t *testing.T, card *lab.Card) listener {
+// countTestFrames reads until the cable is quiet.
+func countTestFrames(t *testing.T, capture *lab.Capture) int {
 	t.Helper()
-	var fd int
-	must(t, card.Do(func() error {
-		link, err := net.InterfaceByName("eth0")
-		if err != nil {
-			return err
-		}
-		if fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
-			return err
-		}
-		return errors.Join(
-			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 16<<20),
-			unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: etherType, Ifindex: link.Index}),
-		)
-	}))
-	socket := os.NewFile(uintptr(fd), "listener")
-	t.Cleanup(func() { must(t, socket.Close()) })
-	return listener{socket}
-}
-
-// count reads until the cable is quiet.
-func (l listener) count() (frames int) {
-	for {
-		_ = l.socket.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
-		if _, err := l.socket.Read(make([]byte, 1)); err != nil {
-			return frames
-		}
-		frames++
-	}
+	frames, err := capture.UntilQuiet(100 * time.Millisecond)
+	must(t, errors.Join(err, capture.Close()))
+	return len(slices.DeleteFunc(frames, func(frame []byte) bool { return binary.BigEndian.Uint16(frame[12:]) != etherType }))
 }
 
 func TestFaults(t *testing.T) {
@@ -102,10 +72,11 @@ func TestFaults(t *testing.T) {
 			t.Parallel()
 			cards := labtest.New(t, lab.Config{Cards: 2, Planes: 2, Queues: 2}).Cards
 			c := cables{from: cards[0].Cables[0], to: cards[1].Cables[0], sender: cards[0]}
-			receiver := listenOn(t, cards[1])
+			arrivals, err := c.to.CaptureArrivals()
+			must(t, err)
 			must(t, test.fault(c))
 			must(t, c.from.Inject(slices.Repeat([][]byte{broadcast(c.from, 1000)}, sent)...))
-			if got := receiver.count(); got < test.min || got > test.max {
+			if got := countTestFrames(t, arrivals); got < test.min || got > test.max {
 				t.Errorf("%d frames arrived, want %d to %d", got, test.min, test.max)
 			}
 		})
@@ -130,6 +101,22 @@ func TestCaptureHoldsOnlyWhatTheCardSent(t *testing.T) {
 	}
 	if extra, err := capture.Next(100 * time.Millisecond); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("captured %d more bytes, error %v", len(extra), err)
+	}
+}
+
+func TestAReaderPastItsTimeoutStillGetsTheFramesThatWait(t *testing.T) {
+	cable := labtest.New(t, lab.Config{Cards: 1}).Cards[0].Cables[0]
+	capture, err := cable.Capture()
+	must(t, err)
+	defer func() { must(t, capture.Close()) }()
+
+	const sent = 100
+	must(t, cable.Inject(slices.Repeat([][]byte{broadcast(cable, 60)}, sent)...))
+	for got, end := 0, time.Now().Add(10*time.Second); got < sent; {
+		frames, err := capture.UntilQuiet(time.Nanosecond)
+		if got += len(frames); err != nil || time.Now().After(end) {
+			t.Fatalf("read %d frames of %d, and %v", got, sent, err)
+		}
 	}
 }
 

@@ -14,43 +14,71 @@ import (
 // socketBytes is how much a capture holds unread, and an injection unsent.
 const socketBytes = 64 << 20
 
-// A Capture records the frames that a card sends, as they reach its switch
-// port and before any fault. The kernel strips their VLAN tags.
+// A Capture records the frames that reach one end of a cable. The kernel strips their VLAN tags.
 type Capture struct {
 	socket *os.File
 	buffer [1 << 16]byte
 }
 
-// Capture starts to record what the card sends on this cable.
-func (c *Cable) Capture() (*Capture, error) {
-	capture := &Capture{}
-	err := c.change("capture", func() error {
-		fd, err := c.fabric.packetSocket(unix.SOCK_NONBLOCK)
-		if err != nil {
-			return err
-		}
-		if err := listen(fd, c.port.Attrs().Index); err != nil {
-			return errors.Join(err, unix.Close(fd))
-		}
-		capture.socket = os.NewFile(uintptr(fd), "capture")
-		return nil
+// Capture starts to record what the card sends on this cable, before any fault.
+func (c *Cable) Capture() (capture *Capture, err error) {
+	err = c.change("capture", func() error {
+		capture, err = c.fabric.capture(c.port.Attrs().Index)
+		return err
 	})
+	return capture, err
+}
+
+// CaptureArrivals starts to record what reaches the card's kernel on this cable.
+func (c *Cable) CaptureArrivals() (capture *Capture, err error) {
+	err = c.change("capture", func() error {
+		link, err := c.card.namespace.LinkByName(c.Interface())
+		if err == nil {
+			capture, err = c.card.namespace.capture(link.Attrs().Index)
+		}
+		return err
+	})
+	return capture, err
+}
+
+func (n *namespace) capture(index int) (*Capture, error) {
+	fd, err := n.packetSocket()
 	if err != nil {
 		return nil, err
 	}
-	return capture, nil
+	if err := listen(fd, index); err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	return &Capture{socket: os.NewFile(uintptr(fd), "capture")}, nil
 }
 
-// Next returns the next frame, or [os.ErrDeadlineExceeded] if none comes in time.
+// Next returns the next frame, or [os.ErrDeadlineExceeded] if there is none and
+// none comes in time.
 func (c *Capture) Next(timeout time.Duration) ([]byte, error) {
-	if err := c.socket.SetReadDeadline(time.Now().Add(timeout)); err != nil {
+	// The kernel looks for a frame before it looks at the clock. A deadline of
+	// Go's would hide waiting frames from a reader that was held up past it.
+	limit := unix.NsecToTimeval(timeout.Nanoseconds())
+	if err := unix.SetsockoptTimeval(int(c.socket.Fd()), unix.SOL_SOCKET, unix.SO_RCVTIMEO, &limit); err != nil {
 		return nil, err
 	}
 	n, err := c.socket.Read(c.buffer[:])
-	if err != nil {
-		return nil, err
+	if errors.Is(err, unix.EAGAIN) {
+		return nil, os.ErrDeadlineExceeded
 	}
-	return slices.Clone(c.buffer[:n]), nil
+	return slices.Clone(c.buffer[:n]), err
+}
+
+// UntilQuiet returns the frames so far, and those that come before a silence so long.
+func (c *Capture) UntilQuiet(silence time.Duration) (frames [][]byte, err error) {
+	for {
+		frame, err := c.Next(silence)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return frames, nil
+		} else if err != nil {
+			return nil, err
+		}
+		frames = append(frames, frame)
+	}
 }
 
 // Close ends the capture.
@@ -63,7 +91,7 @@ func (c *Cable) Inject(frames ...[]byte) error {
 		if err != nil {
 			return err
 		}
-		fd, err := c.card.namespace.packetSocket(0)
+		fd, err := c.card.namespace.packetSocket()
 		if err != nil {
 			return err
 		}
@@ -84,9 +112,9 @@ func (c *Cable) Inject(frames ...[]byte) error {
 }
 
 // packetSocket returns a raw socket that receives nothing until it is bound.
-func (n *namespace) packetSocket(flags int) (fd int, err error) {
+func (n *namespace) packetSocket() (fd int, err error) {
 	err = n.do(func() error {
-		fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC|flags, 0)
+		fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
 		return err
 	})
 	return fd, err
