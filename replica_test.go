@@ -301,3 +301,24 @@ func TestAReplicaGoesOnBesideAStandbyThatKeepsFailing(t *testing.T) {
 	client.exact(leader)
 	r.ok(restarts.failure())
 }
+
+func TestARestartedReplicaKeepsItsPredecessorsPromise(t *testing.T) {
+	r := daemonRig(t)
+	r.config.ExternalArbiter = true
+	active, standby, card := r.pairAndCard()
+	leader, follower, client := r.protectedPair(active, standby, card)
+	r.ok(r.cut(standby))
+	leader.stop()
+	r.until("the link breaks, which is sooner than the promise ends", func() bool { return !r.peer(active, standby.Addr()).Up })
+
+	rebuilt := &counter{first: true}
+	rebuilt.count.Store(client.sent)
+	r.runCounter(active, rebuilt)
+	r.ok(client.add(100))
+	client.exact(rebuilt)
+
+	r.ok(standby.SetRole(midplane.Active))
+	r.crash(active)
+	r.ok(client.add(1)) // which a counter that is behind fails on
+	r.fails(follower.wait(), replica.ErrStale)
+}

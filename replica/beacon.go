@@ -119,7 +119,10 @@ func (l *leader) greet(ctx context.Context) error {
 // looks again, since whoever saw the session end may have read the old time.
 func (l *leader) promise(s *session) bool {
 	if s.ctx.Err() == nil {
-		l.promisedUntil.Store(int64(l.now() + lease))
+		l.bind()
 	}
 	return s.ctx.Err() == nil
 }
+
+// bind has the active consume nothing without a standby for a lease from now.
+func (l *leader) bind() { l.promisedUntil.Store(int64(l.now() + lease)) }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -38,13 +39,22 @@ type leader struct {
 func (r *replica) lead(ctx context.Context, term uint32) (err error) {
 	l := &leader{replica: r, id: rand.Uint64() | 1, handled: make(chan struct{}, 1), greeted: make(chan *session, 1)}
 	r.service.Protected(false)
-	if err := r.prepare(ctx, term); err != nil {
-		return err
+	unbroken := r.wholeFor(term-1) || r.wholeFor(term) // no other term lies between
+	if !unbroken {
+		if err := r.recoverState(ctx); err != nil {
+			return err
+		}
 	}
+	r.rank.Store(uint64(activeRank(term)))
+	r.wholeUntil = math.MaxInt64
 	if l.inbox, err = r.node.Listen(r.name); err != nil {
 		return err
 	}
 	defer func() { _ = l.inbox.Close() }() // which leaves what is unconfirmed to the next active
+	if !unbroken {
+		// An earlier process may have made promises for as long as it had the name.
+		l.bind()
+	}
 
 	ctx, fail := context.WithCancelCause(ctx)
 	var helpers sync.WaitGroup

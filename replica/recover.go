@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -43,29 +42,22 @@ func (r *replica) wholeFor(term uint32) bool {
 	return r.now() < r.wholeUntil && r.ownRank().term() == term
 }
 
-// prepare readies the state to serve from in a term. Unless it is known to be
-// whole, it takes the better of the two copies, and has the service decide.
-func (r *replica) prepare(ctx context.Context, term uint32) (err error) {
-	whole := r.wholeFor(term-1) || r.wholeFor(term) // no other term lies between
-	if !whole {
-		if whole, err = r.recall(ctx); err != nil {
-			return err
-		}
+// recoverState readies a state that is not known to be whole. It takes the better
+// of the two copies, and unless that is whole, has the service decide.
+func (r *replica) recoverState(ctx context.Context) error {
+	if whole, err := r.recall(ctx); whole || err != nil {
+		return err
 	}
-	if !whole {
-		if err := r.checkActive(); err != nil {
-			return err
-		}
-		why := ErrStale
-		if r.ownRank() == 0 {
-			why = ErrNoState
-		}
-		if err := r.service.Recover(why); err != nil {
-			return fmt.Errorf("replica: recover: %w", err)
-		}
+	if err := r.checkActive(); err != nil {
+		return err
 	}
-	r.rank.Store(uint64(activeRank(term)))
-	r.wholeUntil = math.MaxInt64
+	why := ErrStale
+	if r.ownRank() == 0 {
+		why = ErrNoState
+	}
+	if err := r.service.Recover(why); err != nil {
+		return fmt.Errorf("replica: recover: %w", err)
+	}
 	return nil
 }
 
@@ -83,8 +75,7 @@ func (r *replica) recall(ctx context.Context) (whole bool, err error) {
 	}
 }
 
-// awaitBeacon returns the zero beacon if there is no standby. By then the last
-// promise of an earlier process has run out.
+// awaitBeacon returns the zero beacon if there is no standby.
 func (r *replica) awaitBeacon(ctx context.Context) (first beacon, err error) {
 	peers, err := r.node.Peers()
 	if !slices.ContainsFunc(peers, func(p inspect.Peer) bool { return p.Addr == r.node.Addr().Mate() && p.Up }) {
