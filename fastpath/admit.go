@@ -111,7 +111,7 @@ func (in *inbound) join(j *wire.Join) {
 		} else if t.follow(j); t.mayRejoin() && !t.shunned() {
 			t.attach()
 		} else {
-			t.attached = false
+			t.detach()
 		}
 	}
 }
@@ -210,7 +210,7 @@ func (p *Path) ended(from *control.Peer, e *wire.End) {
 		return
 	}
 	if in.active && e.Epoch == in.epoch {
-		in.reportLoss(e)
+		in.reportEnd(e)
 	}
 	in.leave(e.Reason)
 	in.owed = false
@@ -219,17 +219,21 @@ func (p *Path) ended(from *control.Peer, e *wire.End) {
 	}
 }
 
-// reportLoss tells applications at once what a session's end has cost them,
-// since no later message may come.
-func (in *inbound) reportLoss(e *wire.End) {
-	for _, t := range in.taps {
-		t.blame(e.Reason)
-		if e.Next > in.start {
-			t.missedUpTo(e.Next)
-		}
-	}
+func (in *inbound) reportEnd(e *wire.End) {
+	in.reportLoss(e.Reason, e.Next)
 	if e.Reason != wire.ReasonClosed && e.Reason != wire.ReasonRemoved {
 		in.event(e.Reason.String())
+	}
+}
+
+// reportLoss tells applications at once that a session's end has cost them the
+// messages below next, since no later message may come.
+func (in *inbound) reportLoss(reason wire.Reason, next uint64) {
+	for _, t := range in.taps {
+		t.blame(reason)
+		if next > in.start {
+			t.missedUpTo(next)
+		}
 	}
 }
 

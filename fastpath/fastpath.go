@@ -13,7 +13,8 @@
 //	watch.go      decides when to look at them
 //	feedback.go   tells the sender
 //
-// When memory for large messages runs short, turn.go says which goes first.
+// When memory for large messages runs short, turn.go says which goes first,
+// and starve.go when a member stops waiting for it.
 // When a group's sender dies, keep.go and salvage.go bring its members level.
 //
 // The package does no I/O and reads no clock. It is internal to a node, and

@@ -100,7 +100,9 @@ func (p *Path) polled(from *control.Peer, poll *wire.Poll) {
 func (in *inbound) report() {
 	p := in.path
 	if in.active {
-		in.drain()
+		if in.drain(); in.waiting {
+			in.leaveIfStarved()
+		}
 	}
 	due := control.Never
 	switch {

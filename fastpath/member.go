@@ -130,14 +130,23 @@ func (m *member) acked(a *wire.Ack) {
 	if a.Consumed > m.consumed {
 		m.consumed, m.waitingSince = a.Consumed, 0
 	}
-	if m.waitingSince == 0 && m.consumed < m.receivedID {
+	m.received, m.arrived, m.limit = a.Received, later(m.arrived, arrived), limit
+	if m.waitingSince == 0 && m.consumed < m.unpacked() {
 		m.waitingSince = now
 	}
-	m.received, m.arrived, m.limit = a.Received, later(m.arrived, arrived), limit
 	m.unanswered, m.slowestPID, m.wantsStable = 0, a.Slowest, m.wantsStable || a.Keeping
 	m.abandoned(a.Abandoned)
 	s.sent = later(s.sent, m.arrived) // frames from an earlier session may have got there
 	s.wake()
+}
+
+// unpacked returns the id below which its applications have been given every
+// message. They are not to blame for those that wait for memory.
+func (m *member) unpacked() uint64 {
+	if replay := &m.sender.replay; m.stuck() && replay.holds(m.limit) {
+		return replay.at(m.limit).whole()
+	}
+	return m.receivedID
 }
 
 // noteAckTime leaves out the ACKs that may be late by agreement, since the peer's

@@ -266,7 +266,7 @@ func (s *salvage) conclude() {
 	for _, in := range slices.Clone(s.streams) {
 		r := in.rescue
 		if r.ending != nil {
-			in.reportLoss(r.ending)
+			in.reportEnd(r.ending)
 		}
 		in.leave(r.reason)
 		if r.ending != nil {

@@ -63,6 +63,15 @@ func (t *tap) attach() {
 	}
 }
 
+// detach has a group go on without a subscriber. The memory that it holds is no
+// longer the stream's, which would otherwise wait for it.
+func (t *tap) detach() {
+	in := t.stream
+	t.attached = false
+	in.account.stopWaiting()
+	in.account = &account{budget: in.account.budget}
+}
+
 // resumeAt skips a connection's messages below id, which are done with.
 func (t *tap) resumeAt(id uint64) {
 	if t.revoked {
@@ -165,10 +174,8 @@ func (in *inbound) reviewTaps() time.Duration {
 		case in.path.Now < at:
 			due = min(due, at)
 		case othersWait:
-			t.attached, t.gapReason = false, wire.ReasonStalled
-			in.account.stopWaiting()
-			in.account = &account{budget: in.account.budget} // what it holds is no longer the stream's
-			in.owed = true
+			t.detach()
+			t.gapReason, in.owed = wire.ReasonStalled, true
 			in.event(fmt.Sprintf("the subscriber in process %d %v", t.receiver.spec.PID, wire.ReasonStalled))
 		}
 	}

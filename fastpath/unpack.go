@@ -1,6 +1,8 @@
 package fastpath
 
 import (
+	"time"
+
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/ring"
 	"github.com/midplane-net/midplane/wire"
@@ -13,8 +15,9 @@ type unpacker struct {
 	// inside a message that is not due.
 	aligned bool
 	// done is how much of the oldest frame is unpacked, if it waits for memory.
-	done    int
-	waiting bool
+	done         int
+	waiting      bool
+	patientUntil time.Duration // when it next asks whether the wait can end
 
 	// A message that spans frames is copied out as they come, so that it never
 	// holds the window.
@@ -62,9 +65,13 @@ func (in *inbound) unpack(s *slot) bool {
 	}
 	in.account.outOfTurn = in.outOfTurn()
 	in.assembly = in.account.reserve(length)
-	if in.waiting = in.assembly == nil; in.waiting {
+	if in.assembly == nil {
+		if !in.waiting {
+			in.waiting, in.patientUntil = true, in.path.Now+in.stall
+		}
 		return false
 	}
+	in.waiting = false
 	in.missing = length - copy(in.assembly.bytes, rest[prefix:])
 	in.nextID++
 	return true
