@@ -274,3 +274,28 @@ func TestOnlyAnOpenedNodeCanBeServed(t *testing.T) {
 	r.ok(err)
 	r.fails(r.client(d).Serve(r.ctx, l), nil, "cannot be served")
 }
+
+func TestASwitchoverOutlastsServeAndHooksComeBackWithTheNext(t *testing.T) {
+	r := daemonRig(t)
+	r.config.SwitchoverTimeout = testTimeout
+	one, two, _ := r.pairAndCard()
+	d := r.share(one)
+	client, leaving := r.client(d), make(chan struct{}, 1)
+	_, err := client.OnSwitchover(midplane.SwitchoverHooks{
+		Leaving: func(ctx context.Context) error {
+			leaving <- struct{}{}
+			<-ctx.Done()
+			return nil
+		},
+		Arriving: func(context.Context) error { return errors.New("the hook is back") },
+	})
+	r.ok(err)
+	switchover := r.start(two.Switchover)
+	r.until("the hook runs", func() bool { return len(leaving) > 0 })
+	d.stop()
+	r.ok(switchover.wait())
+
+	r.shareAt(one, d.socket)
+	r.awaitRole(client, midplane.Standby)
+	r.fails(two.Switchover(r.ctx), midplane.ErrSwitchover, "the hook is back")
+}
