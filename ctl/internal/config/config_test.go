@@ -49,9 +49,27 @@ func TestFileAndFlagsSayTheSame(t *testing.T) {
 		"CRLF":            strings.ReplaceAll(sample, "\n", "\r\n"),
 		"byte order mark": "\ufeff" + sample,
 		"mode as digits":  strings.Replace(sample, "0o640", "640", 1),
+		"no-break spaces": strings.ReplaceAll(sample, " ", "\u00a0"),
+		"odd indentation": strings.ReplaceAll(sample, "\n", "\u202f# it's \"so\n\u00a0\u3000"),
 	} {
 		if got, err := load(t, text); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+	}
+}
+
+func TestSpacesInStringsStay(t *testing.T) {
+	noBreak := strings.NewReplacer("~", "\u00a0").Replace
+	for written, want := range map[string]string{
+		`"/a~b"`:           "/a~b",
+		`'/a~#~\'`:         `/a~#~\`,
+		`"/a\"~'~"`:        `/a"~'~`,
+		`"""/a"~\"""~""""`: `/a"~"""~"`,
+		"'''/a'\n~b''''":   "/a'\n~b'",
+	} {
+		got, err := load(t, noBreak("key~=~[~"+written+"~,~'/c'~]"))
+		if err != nil || !slices.Equal(got.KeyFiles, []string{noBreak(want), "/c"}) {
+			t.Errorf("%s: got %+v, %v", written, got, err)
 		}
 	}
 }
@@ -82,7 +100,10 @@ func TestErrorsNameTheLine(t *testing.T) {
 		`colour = "red"`:          `unknown setting "colour"`,
 		`hang_timeout = "1s"`:     "write hang-timeout",
 		`[daemon]`:                "no sections",
-		`addr = 1.2.1`:            `addr = "1.2.1"`,
+		`addr = 1.2.1`:            `needs quotes: write "1.2.1"`,
+		`arbiter = none # yet`:    `needs quotes: write "none"`,
+		`iface = [eth0, eth1]`:    `needs quotes: write "eth0"`,
+		`addr: "1.2.1"`:           `as in addr = "1.2.1"`,
 		`addr = "1.2"`:            "no processor's address",
 		`mode = "auto"`:           "once",
 		`vlan = 5000`:             "4094",
@@ -97,6 +118,20 @@ func TestErrorsNameTheLine(t *testing.T) {
 		`metrics = "9477"`:        "host and a port",
 		`arbiter = "me"`:          "election or external",
 		`insecure = "yes"`:        "true or false",
+		"```toml":                 "code fence",
+		"vlan = 1\rmode = 'auto'": "carriage return alone",
+		"# old Mac\rvlan = 1":     "carriage return alone",
+		"# caf\xe9":               "save the file as UTF-8",
+		"vlan\u200b = 1":          "invisible character, U+200B",
+		"\ufeffvlan = 1":          "invisible character, U+FEFF",
+		"addr = “1.2.1”":          "“ is a typographic quotation mark",
+		"addr = \"1.2.1”":         "no closing quote",
+		"addr = '1.2.1":           "no closing quote",
+		"hang–timeout = '1s'":     "– (U+2013) is not ASCII",
+		"vlan ＝ 1":                "＝ (U+FF1D) is not ASCII",
+		"vlan = 1\u00a0000":       `"1 000"`,
+		"addr = '1.2.1\u00a0'":    `"1.2.1\u00a0"`,
+		"vlan =":                  "no value",
 	} {
 		_, err := load(t, "mode = 'auto'\r\n\r\n"+line+"\r\nlog-level = 'warn'\r\n")
 		if err == nil || !strings.Contains(err.Error(), "card.toml, line 3: ") || !strings.Contains(err.Error(), want) {

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
 	"github.com/spf13/pflag"
 	"golang.org/x/text/encoding/unicode"
@@ -24,9 +23,9 @@ func readFile(path string) ([]assignment, error) {
 	if err != nil {
 		return nil, err
 	}
-	if bad, ok := errors.AsType[*toml.DecodeError](toml.Unmarshal(text, new(map[string]any))); ok {
-		line, _ := bad.Position()
-		return nil, lineError(path, line, fmt.Errorf(`%w; write each setting once, as in addr = "1.2.1"`, bad))
+	text = plainSpaces(text)
+	if err := checkSyntax(path, text); err != nil {
+		return nil, err
 	}
 	var assignments []assignment
 	var errs []error
