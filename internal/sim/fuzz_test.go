@@ -49,18 +49,17 @@ func addScripts(f *testing.F, count uint64) {
 type siege struct {
 	*scene
 	publishers []*Publisher
+	recording  bool // only while the script can pick from the frames
+	sent       int
 }
 
+const siegeTolerance = 100 * ms
+
 func newSiege(t *testing.T) *siege {
-	const tolerance, storm = 100 * ms, 30_000
-	s := &siege{scene: stage(t, control.Settings{LinkTolerance: tolerance, HangTimeout: tolerance, SwitchoverTimeout: tolerance})}
-	record := s.Watch
-	s.Watch = func(from *Card, plane int, frame []byte) {
-		if record(from, plane, frame); len(s.frames) == storm {
-			s.failf("a storm of frames, such as %v", s.frames[storm-1])
-		}
-	}
+	s := &siege{scene: stage(t, control.Settings{LinkTolerance: siegeTolerance, HangTimeout: siegeTolerance, SwitchoverTimeout: siegeTolerance})}
+	s.Watch = s.watch
 	s.boot(rp1, rp2, lineA, lineB)
+	s.recording = true
 	for _, card := range s.cards {
 		card.Subscribe("service", false)
 		card.Subscribe("group", true)
@@ -79,6 +78,20 @@ func newSiege(t *testing.T) *siege {
 	return s
 }
 
+func (s *siege) watch(_ *Card, _ int, frame []byte) {
+	const storm = 30_000
+	var h wire.Header
+	if parse(&h, frame); h.Kind == wire.KindProbe {
+		return
+	}
+	if s.sent++; s.sent == storm {
+		s.failf("a storm of frames, such as %v", Decode(frame, s.now))
+	}
+	if s.recording {
+		s.frames = append(s.frames, Decode(frame, s.now))
+	}
+}
+
 // pass lets time go by, with some honest traffic.
 func (s *siege) pass(in *script) {
 	if p := s.publishers[in.next()%len(s.publishers)]; !p.card.dead {
@@ -86,8 +99,9 @@ func (s *siege) pass(in *script) {
 	}
 	s.run(time.Microsecond << (in.next() % 14))
 	for _, card := range s.cards {
-		frames, bytes := card.Fast.Held()
-		s.expect(frames <= s.Settings.Frames() && bytes <= 2*s.Settings.MessageMemory, "%v holds %d frames and %d bytes", card.Addr, frames, bytes)
+		if frames, bytes := card.Fast.Held(); frames > s.Settings.Frames() || bytes > 2*s.Settings.MessageMemory {
+			s.t.Fatalf("%v holds %d frames and %d bytes", card.Addr, frames, bytes)
+		}
 	}
 }
 
@@ -106,6 +120,7 @@ func (s *siege) recent(in *script, chosen func(*Frame) bool) *Frame {
 }
 
 func (s *siege) expectNoLeaks() {
+	s.recording = false
 	for _, card := range s.cards {
 		for _, p := range card.publishers {
 			p.Close()
@@ -114,8 +129,29 @@ func (s *siege) expectNoLeaks() {
 			subscriber.Close()
 		}
 	}
+	s.outwaitKeptFrames()
 	for _, card := range s.cards {
 		s.await(5*time.Second, card.Empty)
+	}
+}
+
+// outwaitKeptFrames passes the second or so for which the frames of a dead sender
+// are kept. Idle keepalives would cost more than all the rest of an input, so the
+// cards nap once no stream is left: too briefly to break a link, which could hide a leak.
+func (s *siege) outwaitKeptFrames() {
+	const nap = siegeTolerance * 6 / 10
+	holds := func(card *Card) bool {
+		frames, _ := card.Fast.Held()
+		return frames > 0
+	}
+	busy := func(card *Card) bool { return card.Deadline() <= s.now || len(card.Fast.Streams()) > 0 }
+	for end := s.now + 2*time.Second; s.now < end && slices.ContainsFunc(s.cards, holds); s.run(ms) {
+		if !slices.ContainsFunc(s.cards, busy) {
+			for _, card := range s.cards {
+				card.Pause(nap, false)
+			}
+			s.run(nap)
+		}
 	}
 }
 
