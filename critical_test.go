@@ -150,3 +150,25 @@ func TestTheNextDaemonKnowsWhoIsDead(t *testing.T) {
 	restart()
 	r.switchOver(d.Node, active)
 }
+
+func TestAHandoverOutlastsServe(t *testing.T) {
+	for name, serveAgain := range map[string]func(*rig, *daemon){
+		"the same socket": func(r *rig, d *daemon) { r.shareAt(d.Node, d.socket) },
+		"another socket":  func(r *rig, d *daemon) { r.share(d.Node) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := daemonRig(t)
+			active, standby, _ := r.pairAndCard()
+			ready, err := standby.NotReady("loading")
+			r.ok(err)
+			d := r.share(active)
+			r.critical(r.client(d))
+			r.ok(d.Evict(os.Getpid()))
+			r.awaitEvent(active, inspect.SwitchoverFailed)
+			d.stop()
+			serveAgain(r, d)
+			ready()
+			r.awaitRole(standby, midplane.Active)
+		})
+	}
+}

@@ -79,7 +79,7 @@ func (v *vitals) inherit(under *serving) error {
 	for _, name := range names {
 		app := v.named(name)
 		if app.ledgers[under.ledger] = true; app.holders == 0 && app.revive == nil {
-			app.revive = v.mourn(under, fmt.Errorf("its critical application %q is not back since the daemon restarted", name), returnTime)
+			app.revive = v.mourn(fmt.Errorf("its critical application %q is not back since the daemon restarted", name), returnTime)
 		}
 	}
 	return nil
@@ -111,20 +111,21 @@ func (v *vitals) leave(under *serving, name string, released bool) {
 		}
 		delete(v.byName, name)
 	case under.ctx.Err() == nil: // a daemon that stops hangs up on applications that are alive
-		app.revive = v.mourn(under, fmt.Errorf("its critical application %q has died", name), 0)
+		app.revive = v.mourn(fmt.Errorf("its critical application %q has died", name), 0)
 	}
 }
 
 // mourn keeps the role away from this processor, as far as it can, until stop.
-func (v *vitals) mourn(under *serving, why error, grace time.Duration) (stop func()) {
+// That outlasts the call of Serve, since the application stays dead.
+func (v *vitals) mourn(why error, grace time.Duration) (stop func()) {
 	ready, _ := v.node.AddHook(func(_ context.Context, stage control.HookStage) error { // a stopped node has no role
 		if stage == control.Consenting {
 			return why
 		}
 		return nil
 	})
-	ctx, cancel := context.WithCancel(under.ctx)
-	under.running.Go(func() { v.handOver(ctx, grace) })
+	ctx, cancel := context.WithCancel(context.Background())
+	go v.handOver(ctx, grace)
 	return func() {
 		cancel()
 		ready()
@@ -137,6 +138,8 @@ func (v *vitals) handOver(ctx context.Context, grace time.Duration) {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
+			return
+		case <-v.node.Stopped():
 			return
 		}
 		if status, err := v.node.Status(); err == nil && status.Role == wire.Active && v.node.Switchover(ctx) != nil {

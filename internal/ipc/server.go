@@ -44,9 +44,8 @@ type Server struct {
 
 // A serving is one call of Serve.
 type serving struct {
-	ctx     context.Context
-	running *sync.WaitGroup
-	ledger  ledger
+	ctx    context.Context
+	ledger ledger
 }
 
 // NewServer returns a server with no clients.
@@ -74,7 +73,7 @@ func (s *Server) Serve(ctx context.Context, l *net.UnixListener) error {
 		}
 		_ = l.Close()
 	})
-	under := &serving{ctx, &running, ledgerOf(l.Addr().String())}
+	under := &serving{ctx, ledgerOf(l.Addr().String())}
 	if err := s.vitals.inherit(under); err != nil {
 		return err
 	}
