@@ -2,7 +2,6 @@ package midplane_test
 
 import (
 	"bytes"
-	"runtime"
 	"slices"
 	"testing"
 
@@ -69,15 +68,17 @@ func (rec *recording) upToNow(capture *lab.Capture) (frames [][]byte) {
 	}
 }
 
-// inject sends frames from the spare card. They get its MAC as their source,
+// spareFor returns the spare card's cable. The frames get its MAC as their source,
 // which no seal covers, or the switch would take it for their first sender.
-func (rec *recording) inject(frames ...[]byte) error {
+func (rec *recording) spareFor(frames [][]byte) *lab.Cable {
 	spare := rec.veth.Cards[3].Cables[0]
 	for _, frame := range frames {
 		copy(frame[6:], spare.MAC())
 	}
-	return spare.Inject(frames...)
+	return spare
 }
+
+func (rec *recording) inject(frames ...[]byte) error { return rec.spareFor(frames).Inject(frames...) }
 
 // sample returns a copy of the card's last frame of a kind that the active takes in.
 func (rec *recording) sample(kind wire.Kind) []byte {
@@ -201,51 +202,6 @@ func TestRecordedFramesChangeNothingEvenAfterRestarts(t *testing.T) {
 	rec.active, rec.standby, rec.card = rec.pairAndCard()
 	rec.conn, rec.svc = rec.connect(rec.card, "1.1"), rec.listen(rec.active)
 	check(1)
-}
-
-func liveHeap() uint64 {
-	runtime.GC()
-	runtime.GC() // a sync.Pool lets go only at the second
-	var memory runtime.MemStats
-	runtime.ReadMemStats(&memory)
-	return memory.HeapAlloc
-}
-
-// It is not parallel, since the heap is that of all tests.
-func TestRealTrafficGoesOnThroughAFloodOfBadFrames(t *testing.T) {
-	const floodSize = 50_000
-	rec := record(t)
-	var flood [][]byte
-	for _, frames := range rec.badFrames() {
-		for range 20 {
-			flood = append(flood, frames...)
-		}
-	}
-	flood = append(flood, rec.frames...)
-	pour := func() {
-		for sent := 0; sent < floodSize; sent += len(flood) {
-			rec.ok(rec.inject(flood...))
-		}
-	}
-	before := rec.status(rec.active)
-	rec.unmoved(func() {
-		rec.during(rec.connect(rec.card, "1.1"), rec.svc, pour)
-
-		// Real traffic has buffers of its own, so the heap is weighed without it.
-		const spareBytes = 4 * floodSize
-		heap := liveHeap()
-		pour()
-		rec.until("the flood has left nothing on the heap", func() bool { return liveHeap() <= heap+spareBytes })
-	})
-	runtime.KeepAlive(flood)
-	if events := rec.events(rec.active, inspect.ForeignKey); len(events) != 1 {
-		t.Errorf("the foreign key was reported %d times", len(events))
-	}
-	const slack = 32 // for what the real traffic holds and reports
-	if events := rec.status(rec.active).LastEvent - before.LastEvent; events > slack {
-		t.Errorf("the flood caused %d events", events)
-	}
-	rec.until("the flood's frames are free", func() bool { return rec.status(rec.active).FreeFrames >= before.FreeFrames-slack })
 }
 
 func TestOnlyInsecurePayloadsCanBeRead(t *testing.T) {

@@ -83,6 +83,18 @@ func TestFaults(t *testing.T) {
 	}
 }
 
+func TestAFloodRepeatsItsFramesUntilToldToEnd(t *testing.T) {
+	cable := labtest.New(t, lab.Config{Cards: 1}).Cards[0].Cables[0]
+	capture, err := cable.Capture()
+	must(t, err)
+	const pass = 1500 // more than one system call takes
+	sent, err := cable.Flood(slices.Repeat([][]byte{broadcast(cable, 60)}, pass), func(sent int) bool { return sent < 3*pass })
+	must(t, err)
+	if got := countTestFrames(t, capture); sent != 3*pass || got != sent {
+		t.Errorf("sent %d frames and captured %d, want %d", sent, got, 3*pass)
+	}
+}
+
 func TestCaptureHoldsOnlyWhatTheCardSent(t *testing.T) {
 	cards := labtest.New(t, lab.Config{Cards: 2, MTU: 9000, IPv4: true, NoSegmentationOffload: true}).Cards
 	watched, other := cards[0].Cables[0], cards[1].Cables[0]

@@ -84,33 +84,6 @@ func (c *Capture) UntilQuiet(silence time.Duration) (frames [][]byte, err error)
 // Close ends the capture.
 func (c *Capture) Close() error { return c.socket.Close() }
 
-// Inject sends whole Ethernet frames from the card's end of the cable.
-func (c *Cable) Inject(frames ...[]byte) error {
-	return c.change("inject", func() (err error) {
-		link, err := c.card.namespace.LinkByName(c.Interface())
-		if err != nil {
-			return err
-		}
-		fd, err := c.card.namespace.packetSocket()
-		if err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, unix.Close(fd)) }()
-		// Frames in a port's queue still count against their socket.
-		if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, socketBytes); err != nil {
-			return err
-		}
-		for _, frame := range frames {
-			// ENOBUFS says that the frame was dropped, which a real cable keeps to itself.
-			err := unix.Sendto(fd, frame, 0, &unix.SockaddrLinklayer{Ifindex: link.Attrs().Index})
-			if err != nil && !errors.Is(err, unix.ENOBUFS) {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
 // packetSocket returns a raw socket that receives nothing until it is bound.
 func (n *namespace) packetSocket() (fd int, err error) {
 	err = n.do(func() error {
