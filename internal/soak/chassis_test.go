@@ -44,6 +44,7 @@ type card struct {
 	*lab.Card
 	brief
 	daemon, application *process
+	fresh               usage // of its first daemon, before any application
 }
 
 type process struct {
@@ -77,6 +78,9 @@ func newChassis(t *testing.T, config lab.Config, load load, daemonFlags ...strin
 	t.Cleanup(c.explain)
 	for _, card := range c.cards {
 		c.startDaemon(card)
+	}
+	for _, card := range c.cards {
+		card.fresh = c.measure(card)
 	}
 	return c
 }
@@ -166,7 +170,7 @@ func (c *chassis) launch(on *card, program string, args ...string) *process {
 }
 
 func (c *chassis) startDaemon(on *card) {
-	args := []string{"run", "--addr", on.Addr.String(), "--key", c.path("key"), "--socket", on.Socket}
+	args := []string{"run", "--addr", on.Addr.String(), "--key", c.path("key"), "--socket", on.Socket, "--metrics", metricsAddr}
 	for _, cable := range on.Cables {
 		args = append(args, "--iface", cable.Interface())
 	}
@@ -251,6 +255,7 @@ func (c *chassis) settle() {
 // finish has every sender end its stream, and then ends the applications.
 func (c *chassis) finish() {
 	c.Helper()
+	c.with(func(k *checker) { delete(k.tally, string(finished)) })
 	for _, card := range c.cards {
 		c.order(card, orderFinish)
 	}

@@ -3,6 +3,7 @@ package soak
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"syscall"
 	"time"
 
@@ -17,6 +18,11 @@ type fault struct {
 }
 
 const daemonKilled = "daemon killed"
+
+var applicationKilled = fault{"application killed", func(c *chassis, _ *rand.Rand, on *card) func() {
+	on.application.kill()
+	return func() { c.startApplication(on) }
+}}
 
 var faults = []fault{
 	{"loss", func(c *chassis, r *rand.Rand, on *card) func() {
@@ -50,18 +56,12 @@ var faults = []fault{
 		on.daemon.kill()
 		return func() { c.startDaemon(on) }
 	}},
-	{"application killed", func(c *chassis, _ *rand.Rand, on *card) func() {
-		on.application.kill()
-		return func() { c.startApplication(on) }
-	}},
+	applicationKilled,
 	{"switchover of the pair", func(c *chassis, r *rand.Rand, _ *card) func() {
 		c.order(c.cards[r.IntN(2)], orderSwitchover)
 		return func() {}
 	}},
 }
-
-// elder is the card whose daemon is never killed, so that a leak has time to show.
-func (c *chassis) elder() *card { return c.cards[2] }
 
 func (c *chassis) harm(cables []*lab.Cable, do, undo func(*lab.Cable) error) func() {
 	each := func(change func(*lab.Cable) error) {
@@ -83,8 +83,9 @@ func (c *chassis) record(format string, args ...any) {
 }
 
 // disturb causes up to three faults that overlap, each on its own card, and
-// heals them. Half of the rounds begin with a side of the pair.
-func (c *chassis) disturb(r *rand.Rand) {
+// heals them. Half of the rounds begin with a side of the pair. A card that is
+// spared loses its application instead of its daemon.
+func (c *chassis) disturb(r *rand.Rand, spared []int) {
 	victims := r.Perm(len(c.cards))[:1+r.IntN(3)]
 	if r.IntN(2) == 0 {
 		victims = r.Perm(2)[:1+r.IntN(2)]
@@ -92,8 +93,8 @@ func (c *chassis) disturb(r *rand.Rand) {
 	var heals []func()
 	for _, i := range victims {
 		f, on := faults[r.IntN(len(faults))], c.cards[i]
-		for f.name == daemonKilled && on == c.elder() {
-			f = faults[r.IntN(len(faults))]
+		if f.name == daemonKilled && slices.Contains(spared, i) {
+			f = applicationKilled
 		}
 		c.record("%v: %s", on.Addr, f.name)
 		heal := f.cause(c, r, on)

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -33,10 +34,6 @@ func TestMain(m *testing.M) {
 // serve runs the applications for as long as work takes, and checks that they
 // leave nothing behind in the daemons.
 func (c *chassis) serve(work func()) {
-	fresh := map[*card]usage{}
-	for _, card := range c.cards {
-		fresh[card] = c.measure(card)
-	}
 	for _, card := range c.cards {
 		c.startApplication(card)
 	}
@@ -44,9 +41,20 @@ func (c *chassis) serve(work func()) {
 	work()
 	c.finish()
 	for _, card := range c.cards {
-		c.awaitRest(card, fresh[card])
+		c.awaitRest(card)
 	}
 }
+
+// longRun is the least duration in which memory must be shown to be flat.
+const longRun = 2 * time.Minute
+
+// acts are the equal parts of a long run, and the cards whose daemons each one
+// spares, so that a leak has time to show. Four daemons live for half of the run
+// or more, and each side of the pair outlives its mate in one act.
+var acts = [][]int{{2, 3}, {0, 2, 3}, {0, 1, 2}, {1, 2}}
+
+// Each scene of an act ends in a rest, with no applications.
+const scenesPerAct = 3
 
 func TestSoak(t *testing.T) {
 	if *seed == 0 {
@@ -55,24 +63,32 @@ func TestSoak(t *testing.T) {
 	t.Logf("make soak SEED=%d DURATION=%v", *seed, *duration)
 	r := rand.New(rand.NewPCG(*seed, 0))
 	c := newChassis(t, lab.Config{Cards: 5, Planes: 2}, load{Pause: 150 * time.Millisecond, Bursts: 300})
-	resident := map[*process][]int{}
-	c.serve(func() {
-		for round, end := 0, time.Now().Add(*duration); time.Now().Before(end); round++ {
-			if round%20 == 0 {
-				c.changeKey()
+	scenes, long := 1, *duration >= longRun
+	if long {
+		scenes = len(acts) * scenesPerAct
+	}
+	var lives lives
+	round := 0
+	for scene := range scenes {
+		c.serve(func() {
+			for end := time.Now().Add(*duration / time.Duration(scenes)); time.Now().Before(end); round++ {
+				if round%20 == 0 {
+					c.changeKey()
+				}
+				c.disturb(r, acts[scene/scenesPerAct])
+				c.settle()
 			}
-			c.disturb(r)
-			c.settle()
-			for _, card := range c.cards {
-				resident[card.daemon] = append(resident[card.daemon], c.measure(card).residentMiB)
-			}
-			if round%50 == 49 {
-				c.with(func(k *checker) { t.Logf("round %d: %v", round+1, k.tally) })
-			}
+		})
+		for _, card := range c.cards {
+			lives.add(card, c.weigh(card))
 		}
-	})
-	for _, card := range c.cards {
-		c.checkMemory(card, resident[card.daemon])
+		t.Logf("rest %d of %d, after %d rounds", scene+1, scenes, round)
+	}
+	checked := c.checkMemory(lives)
+	for i, card := range c.cards {
+		if long && slices.Contains(slices.Concat(acts...), i) && !checked[card] {
+			t.Errorf("the memory of %v is unchecked: none of its daemons lived through %d rests", card.Addr, fewestRests)
+		}
 	}
 }
 
