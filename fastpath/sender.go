@@ -44,8 +44,8 @@ type Sender struct {
 
 	members    []*member
 	byAddr     map[wire.Addr]*member
-	dismissing bool // some member that was removed has yet to confirm it
-	epoch      uint32
+	dismissing bool   // some member that was removed has yet to confirm it
+	epoch      uint32 // the highest offered
 	conn       connection
 	resumption resumption
 	// Messages below settled are consumed or written off. The application waits

@@ -67,9 +67,8 @@ func (m *member) offerIfDue() {
 // and a connection's at the first one unconsumed.
 func (m *member) newSession() {
 	s := m.sender
-	s.epoch++
 	m.offer = wire.Join{
-		Session: wire.Session{Lane: s.lane, Epoch: s.epoch},
+		Session: wire.Session{Lane: s.lane, Epoch: m.nextEpoch()},
 		Name:    s.spec.Name, Target: s.spec.Target, Group: s.group,
 		Frame: s.sent, FrameFirst: s.framer.nextID, Start: s.framer.nextID,
 		Ack: s.spec.Ack, AckVersion: wire.AckVersion,
@@ -87,6 +86,18 @@ func (m *member) newSession() {
 	m.receivedID, m.consumed, m.turn = m.offer.Start, m.offer.Start, m.offer.Frame-1
 	m.quietSince, m.waitingSince = 0, 0
 	m.polls, m.unanswered, m.flushAsked, m.vainRepairs = 0, 0, 0, 0
+}
+
+// nextEpoch returns an epoch above any that the processor has seen. A group's
+// members count their own: with one count for all, the offers that a hundred of
+// them refuse would wrap it within months.
+func (m *member) nextEpoch() uint32 {
+	s, last := m.sender, m.offer.Epoch
+	if s.group == 0 || last == 0 { // it may have been a member before
+		last = s.epoch
+	}
+	s.epoch = max(s.epoch, last+1)
+	return last + 1
 }
 
 // offerPinned offers again to a group's member that accepted too late, this

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"errors"
+	"math"
 	"testing"
 	"time"
 
@@ -200,4 +201,18 @@ func TestLossIsReportedWhenAMemberLeavesAndIsOfferedInOneTurn(t *testing.T) {
 	s.await(time.Second, p.Settled)
 	member := p.Report().Members[0]
 	equal(s, "the loss", [2]uint64{member.LostFirst, member.LostLast}, [2]uint64{2, 2})
+}
+
+// An epoch that wrapped would look old to a member, which could then never rejoin.
+func TestMembersThatRefuseDoNotUseUpEpochs(t *testing.T) {
+	const year, watched = 365 * 24 * time.Hour, 10 * time.Second
+	s := newScene(t, append(lines(16), rp1)...)
+	s.Card(rp1).Publish(groupSpec(lines(16)...), 0).Flush()
+	s.run(time.Second)
+	s.forget()
+	s.run(watched)
+	joins := seen[*wire.Join](s, rp1, lineA)
+	used := joins[len(joins)-1].record.Epoch - head(s, "join", joins).record.Epoch
+	years := math.MaxUint32 / float64(used) * float64(watched) / float64(year)
+	s.expect(years > 30, "the epochs last for %.1f years", years)
 }
