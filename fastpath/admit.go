@@ -108,6 +108,7 @@ func (in *inbound) join(j *wire.Join) {
 	for _, r := range in.path.receivers[receiverKey{in.name, in.group != 0}] {
 		if t := in.tapFor(r); in.group == 0 {
 			t.resumeAt(in.consumed)
+			in.account.service = &r.memory // an earlier application freed all as it closed
 		} else if t.follow(j); t.mayRejoin() && !t.shunned() {
 			t.attach()
 		} else {

@@ -91,13 +91,20 @@ type account struct {
 	// outOfTurn is set while what it takes may be held up by another processor's
 	// want of memory. It must then leave room for the largest message; see turn.go.
 	outOfTurn bool
+	// service, for a connection that is received, counts the shared memory that
+	// all streams to its application hold.
+	service *int
 }
+
+// yields reports whether the stream must leave room for the largest message. So
+// must one whose service holds memory for others, lest one that stalls take it all.
+func (a *account) yields() bool { return a.outOfTurn || a.service != nil && *a.service > a.bytes }
 
 // reserve returns a buffer for the whole of a message or a run, or nil if the
 // stream must wait. Until it succeeds or calls stopWaiting, it must keep asking.
 func (a *account) reserve(size int) *buffer {
 	b, room := a.budget, a.budget.bytes
-	if a.outOfTurn {
+	if a.yields() {
 		room -= wire.MaxMessage
 	}
 	guaranteed := a.bytes == 0 && size <= maxRun
@@ -118,18 +125,21 @@ func (a *account) reserve(size int) *buffer {
 	return newBuffer(a, size, guaranteed)
 }
 
-// first reports whether no waiting stream goes before this one. Those that are
-// out of turn hold up only each other.
+// first reports whether no waiting stream goes before this one. Those that
+// yield hold up only each other.
 func (a *account) first() bool {
-	i := slices.IndexFunc(a.budget.waiting, func(other *account) bool { return a.outOfTurn || !other.outOfTurn })
+	i := slices.IndexFunc(a.budget.waiting, func(other *account) bool { return a.yields() || !other.yields() })
 	return i < 0 || a.budget.waiting[i] == a
 }
 
 func (a *account) charge(size int, guaranteed bool) {
 	if a.bytes += size; guaranteed {
 		a.budget.guaranteed += size
-	} else {
-		a.budget.bytes -= size
+		return
+	}
+	a.budget.bytes -= size
+	if a.service != nil {
+		*a.service += size
 	}
 }
 

@@ -109,7 +109,7 @@ func (in *inbound) report() {
 	case in.forgotten:
 	case in.rescue != nil:
 		if in.waiting {
-			due = p.Now + memoryRetry
+			due = min(p.Now+memoryRetry, in.reviewTaps())
 		}
 	case in.active:
 		if in.waiting {

@@ -53,6 +53,7 @@ type inbound struct {
 	known    wire.Seq      // the first one not known to have been sent
 	counted  time.Duration // by the census
 	turn     wire.Seq      // the last frame that was given its turn for memory
+	starved  bool          // as of the last look; see starve.go
 	unpacker
 
 	taps []*tap

@@ -26,12 +26,14 @@ type Receiver struct {
 	taps      []*tap
 	datagrams *tap
 	orphans   int                   // streams that are forgotten, but for their parcels here
+	memory    int                   // bytes of shared message memory, if it is a service
 	histories map[wire.Addr]history // by logical node
 
 	parcels    ring.Deque[parcel]
-	pushed     int    // parcels that the sink has taken
-	end        uint32 // the position after the last parcel
-	collected  uint32 // the consumed position, as last seen
+	pushed     int           // parcels that the sink has taken
+	end        uint32        // the position after the last parcel
+	collected  uint32        // the consumed position, as last seen
+	progressAt time.Duration // when that last moved
 	generation uint32
 	lease      time.Duration // as last published
 	busy       bool          // in path.busy
@@ -132,7 +134,9 @@ func (r *Receiver) collect() {
 	} else if consumed == r.collected { // most are, of many that are busy
 		return
 	}
-	r.collected = consumed
+	if consumed != r.collected {
+		r.collected, r.progressAt = consumed, r.path.Now
+	}
 	for r.pushed > 0 {
 		oldest := r.parcels.At(0)
 		passed := oldest.before(consumed)

@@ -155,7 +155,10 @@ func (s *salvage) run() (over bool) {
 			p.timers.set(&s.timer, p.Now)
 			return false
 		}
-		s.conclude()
+		if s.conclude(); len(s.streams) > 0 {
+			p.timers.set(&s.timer, p.Now+memoryRetry)
+			return false
+		}
 	}
 	p.timers.set(&s.timer, s.dropKeeps())
 	return len(s.keeps) == 0
@@ -241,9 +244,6 @@ func (s *salvage) fetch() time.Duration {
 	due := control.Never
 	for _, in := range s.streams {
 		r := in.rescue
-		if in.waiting {
-			due = min(due, s.path.Now+memoryRetry)
-		}
 		if !in.received.Before(r.target) || !slices.Contains(s.survivors, r.source) {
 			continue
 		}
@@ -260,10 +260,14 @@ func (s *salvage) fetch() time.Duration {
 	return due
 }
 
-// conclude ends the streams, and lets their successors in.
+// conclude ends the streams, but for those that wait for memory, and lets their
+// successors in.
 func (s *salvage) conclude() {
 	p := s.path
 	for _, in := range slices.Clone(s.streams) {
+		if in.waiting {
+			continue
+		}
 		r := in.rescue
 		if r.ending != nil {
 			in.reportEnd(r.ending)

@@ -67,7 +67,7 @@ func (in *inbound) unpack(s *slot) bool {
 	in.assembly = in.account.reserve(length)
 	if in.assembly == nil {
 		if !in.waiting {
-			in.waiting, in.patientUntil = true, in.path.Now+in.stall
+			in.beginWait()
 		}
 		return false
 	}

@@ -110,3 +110,140 @@ func TestNewSubscriberDoesNotWaitForTheMemoryOfOneThatWasDropped(t *testing.T) {
 	s.deliver(p, 1, medium)
 	equal(s, "messages", len(fresh.items)-fresh.gaps(), 1)
 }
+
+// hoard has a stalled service hold a large message.
+func (s *scene) hoard(addr wire.Addr) {
+	s.listen(addr).Stall(time.Hour)
+	s.connect(addr, addr).Send(1, large, 0)
+	s.run(50 * ms)
+}
+
+func TestCardWithoutMemoryHoldsItsGroupUpOnlyOnce(t *testing.T) {
+	s := crampedScene(t, large, rp1, lineA, lineB)
+	p, apps := s.group(rp1, groupSpec(lineA, lineB))
+	s.hoard(lineA)
+	p.Send(1, medium, 0)
+	s.await(stallTime+time.Second, p.Settled)
+	for range 3 {
+		s.run(time.Second)
+		p.Send(1, medium, 0)
+		s.await(100*ms, p.Settled)
+	}
+	equal(s, "messages at the healthy card", len(apps[1].items), 5)
+}
+
+func TestSlowSubscriberWithManySendersIsNotTakenForStalled(t *testing.T) {
+	const held = 6
+	s := crampedScene(t, held*large, lines(2+2*held)...)
+	p, apps := s.group(lineA, groupSpec(lineB))
+	busy := groupSpec(lineB)
+	busy.Name = "busy"
+	s.app(lineB, busy.Name, true).Pace = stallTime * 4 / 10
+	for _, from := range lines(2 + 2*held)[2:] {
+		s.Card(from).Publish(busy, 0).Send(1, large, 0)
+	}
+	s.run(100 * ms)
+	p.Send(1, medium, 0)
+	s.await(3*stallTime, p.Settled)
+	equal(s, "drops", s.drops(lineA), 0)
+	equal(s, "messages", len(apps[0].items), 2)
+}
+
+func TestHalfAMessageForAStalledApplicationCountsAsHeldByIt(t *testing.T) {
+	s := crampedScene(t, large, rp1, lineA, lineB, lineC)
+	p, _ := s.group(rp1, groupSpec(lineA))
+	s.listen(lineA).Stall(time.Hour)
+	first, second := s.connect(lineB, lineA), s.connect(lineC, lineA)
+	first.Send(100, full, 0)
+	s.run(50 * ms)
+	first.Send(1, large, 0)
+	second.Send(100, full, 0) // which closes the window of the first
+	s.run(50 * ms)
+	s.expect(first.Report().Members[0].Received == 100, "the large message has arrived")
+	p.Send(1, medium, 0)
+	s.await(stallTime+time.Second, p.Settled)
+	equal(s, "drops", s.drops(rp1), 1)
+}
+
+func TestMemberThatWaitsForMemoryAsTheSenderDiesDoesNotBlockTheNext(t *testing.T) {
+	const huge = 6 << 20
+	for name, c := range map[string]struct {
+		memory, size int
+		stall        time.Duration
+	}{
+		"another application stalls": {large, medium, 0},
+		// The sender has the memory to overlap two messages, and the member has not.
+		"its own subscriber stalls": {4 * huge, huge, time.Hour},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := crampedScene(t, c.memory, rp1, rp2, lineA, lineB)
+			p, apps := s.group(rp1, groupSpec(lineA, lineB))
+			s.hoard(lineA)
+			apps[0].Stall(c.stall)
+			p.Send(2, c.size, 0)
+			s.run(time.Second)
+			s.Card(rp1).Crash()
+			s.run(50 * ms)
+			heir := s.Card(rp2).Publish(p.Spec, 0)
+			heir.Send(1, 8, 0)
+			s.await(2*stallTime+time.Second, heir.Settled)
+			equal(s, "last sender at the healthy card", apps[1].items[len(apps[1].items)-1].From, rp2)
+			apps[0].Stall(0)
+			s.run(ms)
+			equal(s, "gaps in the dead sender's stream", apps[0].count(func(i Item) bool { return i.Form == control.Gap && i.From == rp1 }), 1)
+		})
+	}
+}
+
+func TestStalledSubscriberCostsItsNeighbourNothingAsTheSenderDies(t *testing.T) {
+	s := crampedScene(t, large, rp1, rp2, lineA)
+	stalled := s.app(lineA, "group", true)
+	p, apps := s.group(rp1, groupSpec(lineA))
+	stalled.Stall(time.Hour)
+	s.hoard(lineA)
+	for range 2 { // each needs the stream's own memory, which the first keeps
+		p.Send(1, medium/3, 0)
+		s.run(ms)
+	}
+	equal(s, "messages before the crash", len(apps[0].items), 2)
+	s.Card(rp1).Crash()
+	s.run(stallTime + time.Second)
+	s.expect(len(apps[0].items) == 3 && apps[0].gaps() == 0, "got %d items and %d gaps", len(apps[0].items), apps[0].gaps())
+}
+
+func TestGroupThatWaitsForMemoryDelaysNoOtherOfADeadSender(t *testing.T) {
+	s := crampedScene(t, large, rp1, rp2, lineA)
+	bulk, _ := s.namedGroup(rp1, "bulk", lineA)
+	p, _ := s.group(rp1, groupSpec(lineA))
+	s.hoard(lineA)
+	bulk.Send(1, medium, 0)
+	s.run(50 * ms)
+	s.Card(rp1).Crash()
+	s.run(50 * ms)
+	heir := s.Card(rp2).Publish(p.Spec, 0)
+	heir.Send(1, 8, 0)
+	s.await(time.Second, heir.Settled)
+}
+
+func TestStalledServiceWithManySendersLeavesMemoryForOthers(t *testing.T) {
+	s := newScene(t, lines(7)...)
+	s.Watch = nil
+	stalled, senders := s.listen(lineA), []*Publisher{}
+	stalled.Stall(time.Hour)
+	for _, from := range lines(7)[2:] {
+		senders = append(senders, s.connect(from, lineA))
+		senders[len(senders)-1].Send(1, wire.MaxMessage, 0)
+	}
+	s.run(time.Second)
+	other := spec(inspect.Connection, lineA)
+	other.Name = "other"
+	s.app(lineA, other.Name, false)
+	p := s.Card(lineB).Publish(other, 0)
+	s.deliver(p, 1, medium)
+	s.deliver(p, 1, wire.MaxMessage)
+	stalled.Stall(0)
+	for _, p := range senders {
+		s.await(5*time.Second, p.Settled)
+	}
+	equal(s, "messages", len(stalled.items), len(senders))
+}
