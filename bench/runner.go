@@ -117,7 +117,7 @@ func (r *Runner) checkHosts(s Scenario) error {
 	case r.Hosts == nil:
 		return nil
 	case s.needsLab():
-		return errors.New("it needs the lab's switch or its one clock")
+		return errors.New("it needs the lab's switch, its spare cards or its one clock")
 	case len(r.Hosts) < s.workers():
 		return fmt.Errorf("it needs %d of them", s.workers())
 	case slices.ContainsFunc(r.Hosts, func(h *host.Host) bool { return h.Station.MTU != s.MTU }):

@@ -20,7 +20,7 @@ import (
 var Suite = []string{
 	"fanout1-64", "fanout3-64", "fanout8-64", "fanout3-256", "fanout3-1k", "fanout3-16k",
 	"loss3-64", "loss3-64-5pct", "gigabit3-64", "gigabit8-64", "incast8-64", "jumbo3-64",
-	"connection1-64", "datagram1-64", "pipe3-64", "idlegroups3-64", "busygroups3-64", "goroutines3-64",
+	"connection1-64", "datagram1-64", "pipe3-64", "idlepeers1-64", "idlegroups3-64", "busygroups3-64", "goroutines3-64",
 	"rtt", "rtt-paced", "latency",
 	"switchover", "failover-cut", "failover-kill", "idle",
 }
@@ -80,13 +80,14 @@ func outage(name string, kind workload.Kind, fault Fault) Scenario {
 	return Scenario{Name: name, Kind: kind, Fault: fault, Receivers: 2, Duration: 400 * time.Millisecond, Interval: 200 * time.Microsecond, Rounds: 15}
 }
 
-var throughputName = regexp.MustCompile(`^(fanout|loss|gigabit|incast|jumbo|connection|datagram|pipe|idlegroups|busygroups|goroutines)(\d{1,3})-(\d{1,8})([km]?)(?:-(\d{1,2})pct)?$`)
+var throughputName = regexp.MustCompile(`^(fanout|loss|gigabit|incast|jumbo|connection|datagram|pipe|idlepeers|idlegroups|busygroups|goroutines)(\d{1,3})-(\d{1,8})([km]?)(?:-(\d{1,2})pct)?$`)
 
 // ScenarioNames says what [ParseScenario] accepts.
 const ScenarioNames = `rtt, rtt-paced, latency, switchover, failover-cut, failover-kill, idle, or
 a family with members and a size, as in fanout5-300, loss3-2k and loss3-64-5pct.
 The families are fanout, loss, gigabit, incast and jumbo; and for midplane alone connection, datagram,
-pipe (pub to sub), idlegroups and busygroups (1,024 open, one or all in use) and goroutines (four send)`
+pipe (pub to sub), idlepeers (a connection beside 32 idle ones to other cards), idlegroups and
+busygroups (1,024 open, one or all in use) and goroutines (four send)`
 
 // ParseScenario returns the scenario that a name describes.
 func ParseScenario(name string) (Scenario, error) {
@@ -125,7 +126,7 @@ func ParseScenario(name string) (Scenario, error) {
 	case s.Size < workload.LabelSize && (family == "incast" || s.Shape == workload.Goroutines):
 		return Scenario{}, fmt.Errorf("%s: a message needs %d bytes to name its sender", name, workload.LabelSize)
 	case s.Shape.Unicast() && members > 1:
-		return Scenario{}, fmt.Errorf("%s: a %s has one receiver", name, family)
+		return Scenario{}, fmt.Errorf("%s: the family %s has one receiver", name, family)
 	case s.Shape == workload.Datagrams && s.Size > maxDatagramSize:
 		return Scenario{}, fmt.Errorf("%s: a datagram must fit in a frame, so use up to %d bytes", name, maxDatagramSize)
 	}
@@ -142,15 +143,22 @@ func digits(text string) int {
 
 func (s Scenario) workers() int { return s.Senders + s.Receivers }
 
+func (s Scenario) idlePeers() int {
+	if s.Shape == workload.IdlePeers {
+		return system.IdlePeers
+	}
+	return 0
+}
+
 func (s Scenario) linkRate() uint64 { return max(s.Uplink, s.Downlink) }
 
 // drops reports whether the fabric loses frames by design.
 func (s Scenario) drops() bool { return s.Loss > 0 || s.linkRate() > 0 }
 
-// needsLab reports whether the scenario needs a say over the switch, or one
-// clock for all workers.
+// needsLab reports whether the scenario needs a say over the switch, spare
+// cards, or one clock for all workers.
 func (s Scenario) needsLab() bool {
-	return s.drops() || s.Kind == workload.Latency || s.Kind.Redundant()
+	return s.drops() || s.idlePeers() > 0 || s.Kind == workload.Latency || s.Kind.Redundant()
 }
 
 // suits reports whether a system has a row in the scenario.

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/midplane-net/midplane/bench/host"
@@ -33,6 +35,7 @@ type trial struct {
 	system *system.System
 	hosts  []*host.Host // the senders, then the receivers; of a pair, the active first
 	cards  []*lab.Card  // under the hosts, in the lab
+	idlers []io.Closer  // on the lab's other cards
 
 	worth     float64       // the messages that each one sent stands for
 	faultTime time.Duration // by workload.Now
@@ -49,11 +52,11 @@ func (r *Runner) runTrial(ctx context.Context, s Scenario, sys *system.System) (
 	if r.Hosts != nil {
 		t.hosts = r.Hosts[:s.workers()]
 	} else {
-		chassis, buildErr := lab.New(lab.Config{Cards: s.workers(), MTU: s.MTU, IPv4: true, NoSegmentationOffload: !sys.Offload})
+		chassis, buildErr := lab.New(lab.Config{Cards: s.workers() + s.idlePeers(), MTU: s.MTU, IPv4: true, NoSegmentationOffload: !sys.Offload})
 		if buildErr != nil {
 			return nil, buildErr
 		}
-		defer func() { err = errors.Join(err, host.CloseAll(t.hosts), chassis.Close()) }()
+		defer func() { err = errors.Join(err, host.CloseAll(t.hosts), t.closeIdlePeers(), chassis.Close()) }()
 		if err := t.moveInto(chassis, r.Programs); err != nil {
 			return nil, err
 		}
@@ -68,7 +71,7 @@ func (r *Runner) runTrial(ctx context.Context, s Scenario, sys *system.System) (
 func (t *trial) unreliable() bool { return t.system.Unreliable || t.Shape == workload.Datagrams }
 
 func (t *trial) moveInto(chassis *lab.Chassis, programs *system.Programs) error {
-	t.cards = chassis.Cards
+	t.cards = chassis.Cards[:t.workers()]
 	for i, card := range t.cards {
 		h, err := host.OnCard(card, t.MTU, programs)
 		if err != nil {
@@ -86,7 +89,31 @@ func (t *trial) moveInto(chassis *lab.Chassis, programs *system.Programs) error 
 			return err
 		}
 	}
-	return nil
+	return t.openIdlePeers(chassis.Cards[t.workers():])
+}
+
+func (t *trial) openIdlePeers(cards []*lab.Card) error {
+	t.idlers = make([]io.Closer, len(cards))
+	var opening errgroup.Group
+	for i, card := range cards {
+		opening.Go(func() error {
+			return card.Do(func() (err error) {
+				t.idlers[i], err = system.OpenIdlePeer(i, card.Cables[0].Interface())
+				return err
+			})
+		})
+	}
+	return opening.Wait()
+}
+
+func (t *trial) closeIdlePeers() error {
+	var closing errgroup.Group
+	for _, idler := range t.idlers {
+		if idler != nil {
+			closing.Go(idler.Close)
+		}
+	}
+	return closing.Wait()
 }
 
 func (r *Runner) orders(t *trial) []host.Order {

@@ -27,7 +27,7 @@ type target struct {
 var (
 	smallFanouts = []string{"fanout1-64", "fanout3-64", "fanout8-64"}
 	fanouts      = append([]string{"fanout3-1k"}, smallFanouts...)
-	shapes       = []string{"connection1-64", "datagram1-64", "idlegroups3-64", "busygroups3-64", "goroutines3-64"}
+	shapes       = []string{"connection1-64", "datagram1-64", "idlepeers1-64", "idlegroups3-64", "busygroups3-64", "goroutines3-64"}
 )
 
 var targets = []target{

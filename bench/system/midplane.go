@@ -3,6 +3,7 @@ package system
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 
 	"github.com/midplane-net/midplane"
@@ -14,15 +15,11 @@ import (
 var embedded = &System{
 	Name:   "midplane",
 	Kinds:  append([]workload.Kind{workload.Failover, workload.Switchover}, messageKinds...),
-	Shapes: []workload.Shape{workload.Connection, workload.Datagrams, workload.IdleGroups, workload.BusyGroups, workload.Goroutines},
+	Shapes: []workload.Shape{workload.Connection, workload.Datagrams, workload.IdlePeers, workload.IdleGroups, workload.BusyGroups, workload.Goroutines},
 	// A receiver that spins needs its core more than the sender does.
 	BothCores: func(job workload.Job) bool { return job.Kind == workload.Throughput },
 	open: func(job workload.Job) (workload.Endpoint, error) {
-		node, err := midplane.Open(midplane.Config{
-			Interfaces: []string{job.Station().Interface},
-			Addr:       midplaneAddr(job, job.Self),
-			Keys:       []midplane.Key{midplaneKey},
-		})
+		node, err := openNode(job.Station().Interface, midplaneAddr(job, job.Self))
 		if err != nil {
 			return nil, err
 		}
@@ -32,12 +29,18 @@ var embedded = &System{
 
 var midplaneKey midplane.Key = sha256.Sum256([]byte("the benchmark has no secrets"))
 
+func openNode(iface string, addr midplane.Addr) (*midplane.Node, error) {
+	return midplane.Open(midplane.Config{Interfaces: []string{iface}, Addr: addr, Keys: []midplane.Key{midplaneKey}})
+}
+
+func cardAddr(slot int) midplane.Addr { return midplane.MustParseAddr(fmt.Sprintf("1.%d.1", slot)) }
+
 // midplaneAddr gives each worker a logical node of its own, except a standby.
 func midplaneAddr(job workload.Job, worker int) midplane.Addr {
 	if job.Kind.Redundant() && worker > job.Senders {
 		return midplaneAddr(job, job.Senders).Mate()
 	}
-	return midplane.MustParseAddr(fmt.Sprintf("1.%d.1", worker+1))
+	return cardAddr(worker + 1)
 }
 
 // midplaneMembers returns the addresses of [workload.Job.To].
@@ -68,6 +71,8 @@ func openMidplane(job workload.Job, node *midplane.Node) (workload.Endpoint, err
 	switch e := newMidplaneEndpoint(node); {
 	case job.Shape == workload.IdleGroups || job.Shape == workload.BusyGroups:
 		return openManyGroups(job, node)
+	case job.Shape == workload.IdlePeers:
+		return e, errors.Join(e.openService(job), e.greetIdlePeers())
 	case job.Kind != workload.Throughput || job.Shape.Unicast(): // every system is timed on unicast
 		return e, e.openService(job)
 	default:

@@ -41,13 +41,14 @@ const (
 	Connection Shape = "connection"
 	Datagrams  Shape = "datagram"
 	Pipes      Shape = "pipe"       // midplanectl pub and sub
+	IdlePeers  Shape = "idlepeers"  // a connection, beside others to cards that do nothing
 	IdleGroups Shape = "idlegroups" // one group in use, of 1,024
 	BusyGroups Shape = "busygroups" // 1,024 groups in turn
 	Goroutines Shape = "goroutines" // four, on one group
 )
 
 // Unicast reports whether there can be only one receiver.
-func (s Shape) Unicast() bool { return s == Connection || s == Datagrams }
+func (s Shape) Unicast() bool { return s == Connection || s == Datagrams || s == IdlePeers }
 
 // sources returns how many goroutines of each sender send.
 func (s Shape) sources() int {
