@@ -39,7 +39,7 @@ func (c *Cable) sendingSocket() (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	fd, err := c.card.namespace.packetSocket()
+	fd, err := c.card.namespace.packetSocket(0)
 	if err != nil {
 		return 0, err
 	}

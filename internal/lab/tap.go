@@ -17,6 +17,7 @@ const socketBytes = 64 << 20
 // A Capture records the frames that reach one end of a cable. The kernel strips their VLAN tags.
 type Capture struct {
 	socket *os.File
+	fd     int // the socket's
 	buffer [1 << 16]byte
 }
 
@@ -42,30 +43,33 @@ func (c *Cable) CaptureArrivals() (capture *Capture, err error) {
 }
 
 func (n *namespace) capture(index int) (*Capture, error) {
-	fd, err := n.packetSocket()
+	fd, err := n.packetSocket(unix.SOCK_NONBLOCK)
 	if err != nil {
 		return nil, err
 	}
 	if err := listen(fd, index); err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
-	return &Capture{socket: os.NewFile(uintptr(fd), "capture")}, nil
+	return &Capture{socket: os.NewFile(uintptr(fd), "capture"), fd: fd}, nil
 }
 
 // Next returns the next frame, or [os.ErrDeadlineExceeded] if there is none and
 // none comes in time.
 func (c *Capture) Next(timeout time.Duration) ([]byte, error) {
-	// The kernel looks for a frame before it looks at the clock. A deadline of
-	// Go's would hide waiting frames from a reader that was held up past it.
-	limit := unix.NsecToTimeval(timeout.Nanoseconds())
-	if err := unix.SetsockoptTimeval(int(c.socket.Fd()), unix.SOL_SOCKET, unix.SO_RCVTIMEO, &limit); err != nil {
+	if err := c.socket.SetReadDeadline(time.Now().Add(timeout)); err != nil {
 		return nil, err
 	}
 	n, err := c.socket.Read(c.buffer[:])
-	if errors.Is(err, unix.EAGAIN) {
-		return nil, os.ErrDeadlineExceeded
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		// Go does not even look for a frame if the reader was held up past the deadline.
+		if n, err = unix.Read(c.fd, c.buffer[:]); errors.Is(err, unix.EAGAIN) {
+			err = os.ErrDeadlineExceeded
+		}
 	}
-	return slices.Clone(c.buffer[:n]), err
+	if err != nil {
+		return nil, err
+	}
+	return slices.Clone(c.buffer[:n]), nil
 }
 
 // UntilQuiet returns the frames so far, and those that come before a silence so long.
@@ -85,9 +89,9 @@ func (c *Capture) UntilQuiet(silence time.Duration) (frames [][]byte, err error)
 func (c *Capture) Close() error { return c.socket.Close() }
 
 // packetSocket returns a raw socket that receives nothing until it is bound.
-func (n *namespace) packetSocket() (fd int, err error) {
+func (n *namespace) packetSocket(flags int) (fd int, err error) {
 	err = n.do(func() error {
-		fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
+		fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC|flags, 0)
 		return err
 	})
 	return fd, err
