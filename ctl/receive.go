@@ -33,11 +33,16 @@ func receiveCommand(use, help string, open func(*midplane.Node, string) (*midpla
 	var format pipe.Format
 	var dir string
 	var count uint32
+	help += `
+
+In the lines format, a message of several lines is printed as one quoted line,
+and it then exits 1 too. --format length and --dir keep every byte.`
 	cmd := clientCommand(use, help, 1, 1, func(cmd *cobra.Command, args []string, dial dialer) error {
 		if err := checkName(args[0]); err != nil {
 			return err
 		}
-		sink := format.To(cmd.OutOrStdout())
+		quoted := quotations{notify: notifier(cmd)}
+		sink := format.To(cmd.OutOrStdout(), quoted.note)
 		if dir != "" {
 			var err error
 			if sink, err = pipe.ToDirectory(dir, cmd.OutOrStdout()); err != nil {
@@ -59,7 +64,7 @@ func receiveCommand(use, help string, open func(*midplane.Node, string) (*midpla
 		} else if err = pipe.Receive(cmd.Context(), receiver, sink, int(count), notifier(cmd), lost.note); errors.Is(err, context.Canceled) {
 			err = fmt.Errorf("interrupted before message %d", count)
 		}
-		return errors.Join(err, lost.err())
+		return errors.Join(err, lost.err(), quoted.err())
 	})
 	formatFlag(cmd, &format)
 	cmd.Flags().Uint32Var(&count, "count", 0, "exit after `N` messages, and consume no more")
@@ -86,6 +91,25 @@ func (l *losses) err() error {
 		return nil
 	}
 	return fmt.Errorf("the output is incomplete; gaps: %d", l.gaps)
+}
+
+// quotations counts the messages that the output does not have as they were sent.
+type quotations struct {
+	notify pipe.Notifier
+	count  int
+}
+
+func (q *quotations) note(m *midplane.Message) {
+	if q.count++; q.count == 1 {
+		q.notify("message %d from %v has several lines: it and any others are printed quoted; use --format length or --dir to keep every byte", m.ID, m.From)
+	}
+}
+
+func (q *quotations) err() error {
+	if q.count == 0 {
+		return nil
+	}
+	return fmt.Errorf("the output is not as it was sent; quoted messages: %d", q.count)
 }
 
 // reportRestarts tells when the daemon goes and comes, until the node is closed.

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/midplane-net/midplane/ctl/internal/pipe"
 	"github.com/midplane-net/midplane/inspect"
 )
 
@@ -83,6 +84,18 @@ func TestUnicast(t *testing.T) {
 
 	c.on("1.2.1", "send", "1.1", "nobody", "--hold-time", "100ms").input("lost\n").exits(1, "may have missed message 1")
 	contains(t, c.on("1.2.1", "ping", "1.1", "--count", "2", "--interval", "0", "--timeout", "30s").exits(0), "1.1.1: ping 2", "2 answered")
+}
+
+func TestAMessageOfSeveralLinesIsPrintedAsOne(t *testing.T) {
+	c := newChassis(t, "1.1.1,1.2.1")
+	var input []byte
+	for _, message := range []string{`"C:\new"`, "ended\n", "two\nlines", "last"} {
+		input = pipe.Length.Append(input, []byte(message))
+	}
+	send := c.on("1.2.1", "send", "1.1", "alarms", "--format", "length").input(string(input))
+	same(t, c.on("1.1.1", "recv", "alarms", "--count", "2").exits(0), `"C:\new"`+"\nended\n")
+	same(t, c.on("1.1.1", "recv", "alarms", "--count", "2").exits(1, "message 3 from 1.2.1", "--format length"), `"two\nlines"`+"\nlast\n")
+	send.exits(0)
 }
 
 func TestWholeFilesOverJumboFramesOnAVLAN(t *testing.T) {

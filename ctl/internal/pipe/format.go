@@ -11,6 +11,7 @@ import (
 	"iter"
 	"os"
 	"slices"
+	"strconv"
 
 	"github.com/midplane-net/midplane"
 )
@@ -21,7 +22,7 @@ type Format string
 // The formats.
 const (
 	// Lines end in LF or CRLF, which is no part of the message. The last one
-	// needs neither.
+	// needs neither. A message of several lines is written as one, quoted as in Go.
 	Lines Format = "lines"
 	// Length puts four bytes of length, big-endian, before each message.
 	Length Format = "length"
@@ -113,15 +114,23 @@ func splitRaw(data []byte, _ bool) (int, []byte, error) {
 
 // Append appends a message to a byte stream.
 func (f Format) Append(stream, message []byte) []byte {
-	if f == Length {
-		stream = binary.BigEndian.AppendUint32(stream, uint32(len(message)))
+	switch {
+	case f == Length:
+		return append(binary.BigEndian.AppendUint32(stream, uint32(len(message))), message...)
+	case f == Raw:
+		return append(stream, message...)
+	case f.quotes(message):
+		return append(strconv.AppendQuote(stream, string(message)), '\n')
 	}
-	stream = append(stream, message...)
-	if f == Lines {
-		stream = append(stream, '\n')
-	}
-	return stream
+	return append(append(stream, withoutLastLF(message)...), '\n')
 }
+
+// quotes reports whether a message, written as it is, would be read as several.
+func (f Format) quotes(message []byte) bool {
+	return f == Lines && bytes.IndexByte(withoutLastLF(message), '\n') >= 0
+}
+
+func withoutLastLF(message []byte) []byte { return bytes.TrimSuffix(message, []byte("\n")) }
 
 // Files yields each file as one message, valid until the next. An error is the
 // last item.

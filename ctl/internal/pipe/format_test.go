@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -36,6 +37,23 @@ func TestLines(t *testing.T) {
 			t.Errorf("%q: got %q, %v, want %q", input, got, err, want)
 		}
 	}
+}
+
+func TestEachMessageIsWrittenAsOneLine(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		message := string(rapid.SliceOf(rapid.SampledFrom([]byte("a\n\r\\\"\x00\xff"))).Draw(t, "message"))
+		line, rest, ended := strings.Cut(string(Lines.Append(nil, []byte(message))), "\n")
+		if !ended || rest != "" {
+			t.Fatalf("%q was written as %q and %q", message, line, rest)
+		}
+		if text := strings.TrimSuffix(message, "\n"); !strings.Contains(text, "\n") {
+			if line != text {
+				t.Errorf("%q was changed to %q", message, line)
+			}
+		} else if unquoted, err := strconv.Unquote(line); err != nil || unquoted != message {
+			t.Errorf("%q was quoted as %s: %v", message, line, err)
+		}
+	})
 }
 
 func TestTheLargestMessageAndOneByteMore(t *testing.T) {

@@ -19,12 +19,16 @@ type Sink struct {
 	write func(batch []midplane.Message) error
 }
 
-// To returns a sink that writes each batch to w in one call.
-func (f Format) To(w io.Writer) Sink {
+// To returns a sink that writes each batch to w in one call. It passes each
+// message that it has to quote to quoted.
+func (f Format) To(w io.Writer, quoted func(*midplane.Message)) Sink {
 	var stream []byte
 	return Sink{batchSize, func(batch []midplane.Message) error {
 		stream = stream[:0]
 		for i := range batch {
+			if f.quotes(batch[i].Data) {
+				quoted(&batch[i])
+			}
 			stream = f.Append(stream, batch[i].Data)
 		}
 		_, err := w.Write(stream)
