@@ -14,9 +14,9 @@ import (
 // A Notifier tells the operator something that is not data.
 type Notifier func(format string, args ...any)
 
-// Send sends the messages, and waits until they are consumed. After bad input it
-// still waits for what came before. The sender packs a burst into shared frames
-// by itself, so nothing is held back here.
+// Send sends the messages, and waits until they are consumed. After a failure it
+// still accounts for what came before. The sender packs a burst into shared
+// frames by itself, so nothing is held back here.
 func Send(ctx context.Context, sender *midplane.Sender, messages iter.Seq2[[]byte, error], notify Notifier) error {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
@@ -30,7 +30,11 @@ func Send(ctx context.Context, sender *midplane.Sender, messages iter.Seq2[[]byt
 		if err := sender.Send(ctx, message); errors.Is(err, midplane.ErrTooLarge) {
 			return errors.Join(fmt.Errorf("message %d of the input: %w", number, err), sender.Flush(ctx))
 		} else if err != nil {
-			return fmt.Errorf("%w; the input from message %d on was not sent", err, number)
+			err = fmt.Errorf("%w; the input from message %d on was not sent", err, number)
+			if _, named := errors.AsType[*midplane.DeliveryError](err); named {
+				return err
+			}
+			return errors.Join(err, sender.Flush(ctx))
 		}
 	}
 	return sender.Flush(ctx)
