@@ -43,8 +43,9 @@ func (s *Sender) Call(ctx context.Context, request []byte) ([]byte, error) {
 
 // Ask sends a request to the group, in order with its other messages, and
 // returns one outcome for each member, by address. Of several subscribers on a
-// processor, the first to answer counts. It fails only as Send does: if ctx ends
-// later, the members that have not answered have [ErrOutcomeUnknown].
+// processor, the first to answer counts, so [ErrNoReply] comes only 2 s after all
+// have consumed the request. It fails only as Send does: if ctx ends later, the
+// members that have not answered have [ErrOutcomeUnknown].
 func (g *Group) Ask(ctx context.Context, request []byte) ([]Outcome, error) {
 	return g.ask(ctx, request)
 }
@@ -52,6 +53,9 @@ func (g *Group) Ask(ctx context.Context, request []byte) ([]Outcome, error) {
 func (s *Sender) ask(ctx context.Context, request []byte) ([]Outcome, error) {
 	if err := tooLarge(len(request), MaxMessage-requestHeaderSize); err != nil {
 		return nil, err
+	}
+	if s.is(control.StateShut) { // or begin might wait for a daemon that is away
+		return nil, s.whyShut()
 	}
 	c, err := s.node.caller.begin(s.node, s.kind == inspect.Group)
 	if err != nil {
@@ -79,6 +83,8 @@ func (s *Sender) ask(ctx context.Context, request []byte) ([]Outcome, error) {
 			c.review(s.Stream(), nil)
 		case <-s.node.closed:
 			c.review(s.Stream(), ErrClosed)
+		case <-c.listening.Done():
+			c.review(s.Stream(), context.Cause(c.listening))
 		case <-ctx.Done():
 			c.review(s.Stream(), ctx.Err())
 		}
@@ -88,26 +94,29 @@ func (s *Sender) ask(ctx context.Context, request []byte) ([]Outcome, error) {
 
 // A caller hands a node's replies to the calls that wait for them.
 type caller struct {
-	mu      sync.Mutex
-	token   uint64 // zero until the first call
-	last    uint64
-	waiting map[uint64]*call
+	mu    sync.Mutex
+	token uint64 // zero until the first call
+	// listening ends with the token's reply service, and its cause is why.
+	listening context.Context
+	last      uint64
+	waiting   map[uint64]*call
 }
 
 func (c *caller) begin(n *Node, group bool) (*call, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.token == 0 {
+	if c.token == 0 || c.listening.Err() != nil {
 		token := rand.Uint64() | 1
 		replies, err := n.Listen(replyService(token))
 		if err != nil {
 			return nil, err
 		}
-		c.token, c.waiting = token, map[uint64]*call{}
-		n.spawn(func() { c.dispatch(replies) })
+		listening, end := context.WithCancelCause(context.Background())
+		c.token, c.listening, c.waiting = token, listening, map[uint64]*call{}
+		n.spawn(func() { end(c.dispatch(replies)) })
 	}
 	c.last++
-	next := newCall(c.token, c.last, group)
+	next := newCall(c.listening, c.token, c.last, group)
 	c.waiting[next.number] = next
 	return next, nil
 }
@@ -118,11 +127,12 @@ func (c *caller) end(done *call) {
 	delete(c.waiting, done.number)
 }
 
-// dispatch runs until the node closes its receiver. A gap is a lost reply, which
-// its call finds out for itself.
-func (c *caller) dispatch(replies *Receiver) {
+// dispatch returns why its receiver has ended. A gap is a lost reply, which its
+// call finds out for itself.
+func (c *caller) dispatch(replies *Receiver) (ended error) {
+	defer func() { _ = replies.Close() }()
 	for m, err := range replies.Messages(context.Background()) {
-		if err != nil || len(m.Data) < replyHeaderSize {
+		if ended = err; err != nil || len(m.Data) < replyHeaderSize {
 			continue
 		}
 		c.mu.Lock()
@@ -140,4 +150,5 @@ func (c *caller) dispatch(replies *Receiver) {
 			waiting.settle(Outcome{Addr: m.From, Err: &RemoteError{From: m.From, Text: string(data)}})
 		}
 	}
+	return ended
 }

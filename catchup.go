@@ -45,6 +45,9 @@ func (m *mirror) startCatchingUp(ctx context.Context) {
 }
 
 func (m *mirror) catchUp(ctx context.Context, asked func()) error {
+	if err := m.node.awaitDaemon(ctx); err != nil {
+		return err
+	}
 	token := rand.Uint64()
 	snapshot, err := m.node.Listen(snapshotService(token))
 	if err != nil {

@@ -66,6 +66,24 @@ func TestAFailedNodeRefusesSends(t *testing.T) {
 	wantFailure(t, loser.TrySend(nil), midplane.ErrAddressInUse)
 }
 
+func TestACallEndsWhenItsNodeFails(t *testing.T) {
+	chassis, nodes := inMemory(t, "1.1.1")
+	chassis.Block(addr("1.1.1"), addr("1.1.1"))
+	r := newRig(t, nil)
+	rival, err := chassis.Open(midplane.Config{Addr: addr("1.1.1")})
+	r.ok(err)
+	ended := make(chan error, 2)
+	for _, node := range append(nodes, rival) {
+		conn, receiver := r.connect(node, "1.1.1"), r.listen(node)
+		go func() { ended <- callEcho(r.ctx, conn, "held") }()
+		r.hold(receiver, 1)
+	}
+	chassis.Heal()
+	err = <-ended
+	r.fails(err, midplane.ErrOutcomeUnknown)
+	r.fails(err, midplane.ErrAddressInUse)
+}
+
 func TestCloseEndsASendThatWaitsBehindAClaim(t *testing.T) {
 	onEveryBackend(t, func(r *rig) {
 		conn, _ := r.connection()

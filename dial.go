@@ -1,6 +1,10 @@
 package midplane
 
-import "github.com/midplane-net/midplane/internal/ipc"
+import (
+	"context"
+
+	"github.com/midplane-net/midplane/internal/ipc"
+)
 
 // DefaultSocket is where the card's daemon listens unless it is told otherwise.
 const DefaultSocket = "/run/midplane/midplane.sock"
@@ -20,12 +24,23 @@ const DefaultSocket = "/run/midplane/midplane.sock"
 //     messages that may be lost. Open new ones, which begin new streams in the
 //     role that the processor has by then.
 //   - While the daemon is away, [Node.WatchRole] yields [Starting], opening a
-//     handle or adding a hook waits for up to 10 s, and other calls fail with
-//     [ErrDaemonRestarted]. [Node.Events] reports the loss and the return.
+//     handle, adding a hook or replying waits for up to 10 s, and other calls fail
+//     with [ErrDaemonRestarted]. [Node.Events] reports the loss and the return.
+//   - If the next daemon has another address, or speaks another version to its
+//     clients, the node fails for good and says so.
 func Dial(socket string) (*Node, error) {
 	client, err := ipc.Dial(socket)
 	if err != nil {
 		return nil, err
 	}
 	return newNode(client, client, client.Addr()), nil
+}
+
+// awaitDaemon comes first in a call that has a context and may open a handle,
+// which would wait for the daemon regardless.
+func (n *Node) awaitDaemon(ctx context.Context) error {
+	if client, ok := n.backend.(*ipc.Client); ok {
+		return client.AwaitDaemon(ctx)
+	}
+	return nil
 }

@@ -37,6 +37,9 @@ type Table interface {
 // A new publisher that resumes (see [WithResume]) needs no snapshot. Any other
 // starts the table afresh.
 func (n *Node) Mirror(ctx context.Context, group string, table Table) error {
+	if err := n.awaitDaemon(ctx); err != nil {
+		return err
+	}
 	live, err := n.openReceiver(control.ReceiverSpec{Name: group, Group: true, Eager: true, PID: os.Getpid()})
 	if err != nil {
 		return err

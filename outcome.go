@@ -2,6 +2,7 @@ package midplane
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -17,6 +18,7 @@ const replyGrace = 2 * time.Second
 
 // A call is one request that awaits its outcomes.
 type call struct {
+	listening     context.Context // ends once no reply can come
 	token, number uint64
 	group         bool
 	id            uint64 // of its message
@@ -32,9 +34,9 @@ type call struct {
 	ignored map[Addr]bool
 }
 
-func newCall(token, number uint64, group bool) *call {
+func newCall(listening context.Context, token, number uint64, group bool) *call {
 	c := &call{
-		token: token, number: number, group: group, answered: make(chan struct{}, 1),
+		listening: listening, token: token, number: number, group: group, answered: make(chan struct{}, 1),
 		outcomes: map[Addr]Outcome{}, passedAt: map[Addr]time.Time{}, ignored: map[Addr]bool{},
 	}
 	if !group {
@@ -135,9 +137,10 @@ func (c *call) judge(m *inspect.Member, sent uint64, stop error) error {
 		delete(c.passedAt, key)
 	case since.IsZero():
 		c.passedAt[key] = time.Now()
-	case c.ignored[m.Addr]:
+	case time.Since(since) < replyGrace:
+	case c.ignored[m.Addr] && !lost:
 		return noReply(m.Addr)
-	case time.Since(since) >= replyGrace:
+	default:
 		return fmt.Errorf("%w at %v: %s", ErrOutcomeUnknown, m.Addr, cmp.Or(m.Reason, "its reply was lost"))
 	}
 	return nil

@@ -93,6 +93,9 @@ func (r *Receiver) Reply(ctx context.Context, request Message, data []byte, fail
 	if err := tooLarge(len(data), MaxMessage-replyHeaderSize); err != nil {
 		return err
 	}
+	if err := r.node.awaitDaemon(ctx); err != nil {
+		return err
+	}
 	open, ok := r.requests.take(&request)
 	if !ok {
 		return errors.New("midplane: the message is no request, or is already answered or consumed")
@@ -101,11 +104,11 @@ func (r *Receiver) Reply(ctx context.Context, request Message, data []byte, fail
 }
 
 // ignoreRequests answers the requests up to position that the application has
-// not. It forgets those from an earlier daemon, which come again.
+// not. It forgets those from a daemon that has gone, which come again.
 func (r *Receiver) ignoreRequests(position uint32) {
 	over := func(open request) bool { return open.inboxID != r.inboxID || int32(position-open.position) >= 0 }
 	for open, ok := r.requests.takeFirst(over); ok; open, ok = r.requests.takeFirst(over) {
-		if open.inboxID == r.inboxID {
+		if open.inboxID == r.inboxID && !r.inbox.Lapsed.Load() {
 			// If this fails, the caller finds the outcome unknown.
 			_ = r.node.replier.send(r.node, open.returnAddress, statusIgnored, nil, (*Sender).TrySend)
 		}

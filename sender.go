@@ -203,7 +203,8 @@ func (s *Sender) Commit(size int) error {
 	return s.written(s.producer.Put(record[wire.PrefixSize:]), false)
 }
 
-// Abort gives up the claim, if there is one.
+// Abort gives up the claim, if there is one. Where goroutines share the sender,
+// end each claim just once: after that, the claim may be another's.
 func (s *Sender) Abort() {
 	if s.claimed != nil {
 		s.claimed = nil

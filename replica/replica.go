@@ -142,7 +142,10 @@ func (r *replica) start(ctx context.Context, fail func(error), state midplane.Ro
 	go func() {
 		defer close(done)
 		for ctx.Err() == nil {
-			err := play(ctx)
+			_, err := r.node.Status() // opening a handle would wait for a daemon that is away, and ignore ctx
+			if err == nil {
+				err = play(ctx)
+			}
 			if errors.Is(err, midplane.ErrDaemonRestarted) {
 				r.wholeUntil = 0
 			} else if ctx.Err() == nil && !errors.Is(err, midplane.ErrNotActive) {

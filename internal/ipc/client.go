@@ -1,6 +1,7 @@
 package ipc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -123,10 +124,13 @@ func (c *Client) redial() *link {
 			return nil
 		case <-time.After(pause):
 		}
-		if l, err := connect(c.ctx, c.socket, c.runTask); err == nil {
-			if l.Addr == c.addr {
-				return l
-			}
+		switch l, err := connect(c.ctx, c.socket, c.runTask); {
+		case errors.Is(err, errVersion):
+			c.end(err)
+		case err != nil:
+		case l.Addr == c.addr:
+			return l
+		default:
 			c.end(fmt.Errorf("midplane: the daemon has restarted as %v, and this node is %v: dial again", l.Addr, c.addr))
 			_ = l.wait() // which is that error
 		}
@@ -146,14 +150,30 @@ func (c *Client) current() (*link, error) {
 	return c.link, nil
 }
 
-// enrol opens a tenant, after waiting a while for a daemon that is away.
-func (c *Client) enrol(t tenant, open func(*link) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience*time.Second)
+func (c *Client) connected() bool {
+	l, err := c.current()
+	return err == nil && l.ctx.Err() == nil
+}
+
+// AwaitDaemon waits a while for a daemon that is away.
+func (c *Client) AwaitDaemon(ctx context.Context) error {
+	if c.connected() {
+		return nil
+	}
+	awhile, cancel := context.WithTimeout(ctx, patience*time.Second)
 	defer cancel()
-	c.changed.Wait(ctx, c.ctx.Done(), func() bool {
-		l, err := c.current()
-		return err == nil && l.ctx.Err() == nil
-	})
+	if c.changed.Wait(awhile, c.ctx.Done(), c.connected) {
+		return nil
+	}
+	_, err := c.current()
+	return cmp.Or(ctx.Err(), err)
+}
+
+// enrol opens a tenant, once the daemon is there.
+func (c *Client) enrol(t tenant, open func(*link) error) error {
+	if err := c.AwaitDaemon(context.Background()); err != nil {
+		return err
+	}
 	l, err := c.current()
 	if err == nil {
 		err = open(l)

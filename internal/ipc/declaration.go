@@ -3,7 +3,8 @@ package ipc
 import "sync"
 
 // A declaration is a request that is made of each daemon in turn, until it is
-// withdrawn.
+// withdrawn. Since a daemon may pass it on to the next, one that is withdrawn
+// between two daemons is made once more, to be taken back.
 type declaration struct {
 	client  *Client
 	request request
@@ -24,20 +25,28 @@ func (c *Client) declare(r request) (withdraw func(), err error) {
 func (d *declaration) open(l *link) (err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !d.withdrawn {
-		d.place, err = l.open(d.request, 0)
+	if d.place, err = l.open(d.request, 0); d.withdrawn {
+		d.takeBack()
+		return nil
 	}
 	return err
 }
 
 func (d *declaration) withdraw() {
-	d.client.forget(d)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.place != nil {
-		d.place.close()
+	d.withdrawn = true
+	d.takeBack()
+}
+
+func (d *declaration) takeBack() {
+	if d.place == nil {
+		return
 	}
-	d.place, d.withdrawn = nil, true
+	if d.place.close(); d.place.ctx.Err() == nil {
+		d.client.forget(d)
+	}
+	d.place = nil
 }
 
 func (d *declaration) lose(error) {}

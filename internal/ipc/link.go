@@ -20,6 +20,7 @@ const patience = 10
 
 var (
 	errSilent    = fmt.Errorf("midplane: the daemon has not answered for %d s: it may be stopped", patience)
+	errVersion   = errors.New("build both from one release")
 	errNoFiles   = errors.New("midplane: the daemon's descriptors did not arrive: raise this process's limit on open files")
 	errDismissed = fmt.Errorf("%w: it overwrote memory that they share, or sent a malformed call", control.ErrEvicted)
 )
@@ -83,7 +84,7 @@ func (l *link) greet() error {
 		return err
 	}
 	if l.Version != version {
-		return fmt.Errorf("midplane: the daemon speaks version %d and this program %d: build both from one release", l.Version, version)
+		return fmt.Errorf("midplane: the daemon speaks version %d and this program %d: %w", l.Version, version, errVersion)
 	}
 	if len(r.files) != 2 {
 		return errNoFiles
