@@ -45,7 +45,7 @@ func start(t *testing.T, launch func(*exec.Cmd) error, arguments ...string) (wai
 	}
 }
 
-// wantRows checks which scenarios and systems have a headline figure.
+// wantRows checks which scenarios and systems have a figure.
 func wantRows(t *testing.T, output []byte, want string) {
 	t.Helper()
 	var results []bench.Result
@@ -54,7 +54,12 @@ func wantRows(t *testing.T, output []byte, want string) {
 	}
 	var got []string
 	for _, r := range results {
-		if s, _ := bench.ParseScenario(r.Scenario); r.Metric == s.Headline() && r.Value > 0 {
+		s, _ := bench.ParseScenario(r.Scenario)
+		metric := s.Headline()
+		if metric == bench.ActiveCPU { // an idle daemon may well sleep through the whole trial
+			metric = bench.ActiveResident
+		}
+		if r.Metric == metric && r.Value > 0 {
 			got = append(got, r.Scenario+"/"+r.System)
 		}
 	}

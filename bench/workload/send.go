@@ -7,6 +7,11 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
+// hasTimeFor gives even a source that was held up for the whole trial one turn.
+func (w *worker) hasTimeFor(source *source) bool {
+	return source.sent == 0 || Now()-w.start < w.Duration
+}
+
 func (w *worker) flood() error {
 	var others errgroup.Group
 	sent := make([]int, w.Shape.sources())
@@ -29,7 +34,7 @@ func (w *worker) flood() error {
 func (w *worker) floodFrom(source *source) error {
 	// Reading the clock costs as much as sending a small message.
 	burst := 1 + (16<<10)/max(w.Size, 64)
-	for Now()-w.start < w.Duration {
+	for w.hasTimeFor(source) {
 		for range burst {
 			if err := w.endpoint.Send(source.next(0)); err != nil {
 				return err
@@ -64,7 +69,7 @@ func (w *worker) ping() error {
 		wrong = w.checker.check(message)
 		return false
 	}
-	for Now()-w.start < w.Duration {
+	for w.hasTimeFor(w.source) {
 		if w.Interval > 0 {
 			Sleep(w.Interval)
 		}

@@ -1,4 +1,6 @@
 /* Runs one scenario: api NAME SOCKET-OF-1.1.1 SOCKET-OF-1.1.2 SOCKET-OF-1.2.1 */
+#define _GNU_SOURCE /* for TEMP_FAILURE_RETRY: the library's runtime sends itself signals */
+#include <errno.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -135,14 +137,15 @@ static void event_loop(void)
 		for (uint64_t burst = sent % 7 + 1; burst > 0; burst--, sent++)
 			OK(midplane_send(s, &(struct iovec){&sent, sizeof sent}, 1, NULL, 0));
 		while (received < sent) {
-			EXPECT(epoll_wait(poller, &event, 1, PATIENCE), 1);
+			EXPECT(TEMP_FAILURE_RETRY(epoll_wait(poller, &event, 1, PATIENCE)), 1);
 			while ((n = midplane_receive(r, batch, 4, 0)) > 0)
 				for (int i = 0; i < n; i++)
 					EXPECT(*(const uint64_t *)batch[i].data, received++);
 			EXPECT(n, MIDPLANE_TIMEOUT);
 		}
 	}
-	EXPECT(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 20), 0);
+	struct pollfd idle = {.fd = fd, .events = POLLIN};
+	EXPECT(TEMP_FAILURE_RETRY(poll(&idle, 1, 20)), 0);
 	OK(midplane_flush(s, PATIENCE));
 	OK(midplane_close_receiver(r));
 }
@@ -240,7 +243,7 @@ static void roles(void)
 	OK(midplane_switchover(a, PATIENCE));
 	midplane_role after = before.role == MIDPLANE_ACTIVE ? MIDPLANE_STANDBY : MIDPLANE_ACTIVE;
 	while (event.role != after) {
-		EXPECT(poll(&ready, 1, PATIENCE), 1);
+		EXPECT(TEMP_FAILURE_RETRY(poll(&ready, 1, PATIENCE)), 1);
 		int code = midplane_next_event(role, &event, 0);
 		TRUE(code == MIDPLANE_OK || code == MIDPLANE_TIMEOUT);
 	}
