@@ -43,8 +43,8 @@ func (s *Sender) Call(ctx context.Context, request []byte) ([]byte, error) {
 
 // Ask sends a request to the group, in order with its other messages, and
 // returns one outcome for each member, by address. Of several subscribers on a
-// processor, the first to answer counts, so [ErrNoReply] comes only 2 s after all
-// have consumed the request. It fails only as Send does: if ctx ends later, the
+// processor, the first to answer counts, so there [ErrNoReply] comes only 2 s after
+// all have consumed the request. It fails only as Send does: if ctx ends later, the
 // members that have not answered have [ErrOutcomeUnknown].
 func (g *Group) Ask(ctx context.Context, request []byte) ([]Outcome, error) {
 	return g.ask(ctx, request)
@@ -145,7 +145,9 @@ func (c *caller) dispatch(replies *Receiver) (ended error) {
 		case statusReplied:
 			waiting.settle(Outcome{Addr: m.From, Reply: bytes.Clone(data)})
 		case statusIgnored:
-			waiting.ignore(m.From)
+			waiting.settle(Outcome{Addr: m.From, Err: noReply(m.From)})
+		case statusLeft:
+			waiting.leave(m.From)
 		default:
 			waiting.settle(Outcome{Addr: m.From, Err: &RemoteError{From: m.From, Text: string(data)}})
 		}

@@ -145,6 +145,36 @@ func TestAskHasAnOutcomeForEachMember(t *testing.T) {
 	})
 }
 
+func TestAnAskWaitsOnlyIfAnotherSubscriberMayAnswer(t *testing.T) {
+	onEveryBackend(t, func(r *rig) {
+		a, b := r.twoCards()
+		r.answer(r.listen(b), anyMessage)
+		conn, deaf, group := r.connect(a, "1.2"), r.subscribe(b), r.group(a, addrs("1.2.1"))
+		askAndIgnore := func(ctx context.Context, want error) {
+			r.spawn(func() error {
+				outcomes, err := group.Ask(ctx, nil)
+				if err == nil && !errors.Is(outcomes[0].Err, want) {
+					return fmt.Errorf("the outcome is %v, want %v", outcomes[0], want)
+				}
+				return err
+			})
+			r.ok(deaf.Ack(r.hold(deaf, 1)[0]))
+			r.ok(callEcho(r.ctx, conn, "this reply follows the word that the other has none"))
+		}
+		ctx, cancel := context.WithCancel(r.ctx)
+		askAndIgnore(ctx, midplane.ErrNoReply)
+		cancel()
+		r.join()
+
+		second := r.subscribe(b)
+		askAndIgnore(r.ctx, nil)
+		r.gap(second, 1, 1)
+		m := r.hold(second, 1)[0]
+		r.ok(errors.Join(second.Reply(r.ctx, m, nil, nil), second.Ack(m)))
+		r.join()
+	})
+}
+
 func TestCallsOutliveDaemons(t *testing.T) {
 	r := daemonRig(t)
 	a, b := r.twoCards()

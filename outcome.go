@@ -29,15 +29,15 @@ type call struct {
 	expected []Addr           // keys
 	// passedAt is since when each receiver has seemed unable to answer.
 	passedAt map[Addr]time.Time
-	// ignored holds the members where a subscriber has consumed the request
+	// left holds the members where a subscriber has consumed the request
 	// unanswered. Another there may yet answer.
-	ignored map[Addr]bool
+	left map[Addr]bool
 }
 
 func newCall(listening context.Context, token, number uint64, group bool) *call {
 	c := &call{
 		listening: listening, token: token, number: number, group: group, answered: make(chan struct{}, 1),
-		outcomes: map[Addr]Outcome{}, passedAt: map[Addr]time.Time{}, ignored: map[Addr]bool{},
+		outcomes: map[Addr]Outcome{}, passedAt: map[Addr]time.Time{}, left: map[Addr]bool{},
 	}
 	if !group {
 		c.expected = []Addr{0}
@@ -75,14 +75,11 @@ func (c *call) settle(outcome Outcome) {
 	}
 }
 
-// ignore notes that addr has consumed the request unanswered.
-func (c *call) ignore(addr Addr) {
-	if !c.group {
-		c.settle(Outcome{Addr: addr, Err: noReply(addr)})
-	}
+// leave notes that one of several subscribers at addr has consumed the request unanswered.
+func (c *call) leave(addr Addr) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.ignored[addr] = true
+	c.left[addr] = true
 }
 
 func noReply(addr Addr) error { return fmt.Errorf("%w from %v", ErrNoReply, addr) }
@@ -138,7 +135,7 @@ func (c *call) judge(m *inspect.Member, sent uint64, stop error) error {
 	case since.IsZero():
 		c.passedAt[key] = time.Now()
 	case time.Since(since) < replyGrace:
-	case c.ignored[m.Addr] && !lost:
+	case c.left[m.Addr] && !lost:
 		return noReply(m.Addr)
 	default:
 		return fmt.Errorf("%w at %v: %s", ErrOutcomeUnknown, m.Addr, cmp.Or(m.Reason, "its reply was lost"))

@@ -29,7 +29,7 @@ func TestAnAskWaitsForTheReplyOfASecondSubscriber(t *testing.T) {
 				c := newCall(t.Context(), 1, 1, true)
 				c.id = 1
 				c.expect(report.Members)
-				c.ignore(addr)
+				c.leave(addr)
 				for start := time.Now(); !c.complete(); time.Sleep(callReview) {
 					if c.review(report, nil); test.replies && time.Since(start) > replyGrace/2 {
 						c.settle(Outcome{Addr: addr})

@@ -316,7 +316,7 @@ func (r *Receiver) prepare() {
 	}
 	if r.consumer.Request {
 		r.asked = true
-		r.requests.note(m)
+		r.requests.note(m, r.consumer.Shared)
 	}
 	if r.poisons {
 		m.Data = bytes.Clone(m.Data)

@@ -24,6 +24,7 @@ const (
 	statusReplied byte = iota
 	statusFailed
 	statusIgnored
+	statusLeft // ignored, but another subscriber on the processor may answer
 )
 
 // Replies are held only as long as a caller might still wait, and a connection
@@ -52,18 +53,23 @@ type requests struct {
 type request struct {
 	returnAddress
 	position, inboxID uint32 // as in its Message
+	unanswered        byte   // the status that says so
 }
 
 // note takes the return address off a request.
-func (q *requests) note(m *Message) {
+func (q *requests) note(m *Message, shared bool) {
 	if m.Request = len(m.Data) >= requestHeaderSize; !m.Request {
 		return
 	}
 	from := returnAddress{replyRoute{m.From, binary.BigEndian.Uint64(m.Data)}, binary.BigEndian.Uint64(m.Data[8:])}
 	m.Data = m.Data[requestHeaderSize:]
+	unanswered := statusIgnored
+	if shared {
+		unanswered = statusLeft
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.open = append(q.open, request{from, m.position, m.inboxID})
+	q.open = append(q.open, request{from, m.position, m.inboxID, unanswered})
 }
 
 // take removes m, if it is open.
@@ -110,7 +116,7 @@ func (r *Receiver) ignoreRequests(position uint32) {
 	for open, ok := r.requests.takeFirst(over); ok; open, ok = r.requests.takeFirst(over) {
 		if open.inboxID == r.inboxID && !r.inbox.Lapsed.Load() {
 			// If this fails, the caller finds the outcome unknown.
-			_ = r.node.replier.send(r.node, open.returnAddress, statusIgnored, nil, (*Sender).TrySend)
+			_ = r.node.replier.send(r.node, open.returnAddress, open.unanswered, nil, (*Sender).TrySend)
 		}
 	}
 }

@@ -127,6 +127,7 @@ func (in *inbound) deliver(s *slot, form control.Form, data []byte, first uint64
 		t.missedUpTo(first)
 		d := control.Delivery{Data: data, Envelope: in.envelope(t.next, in.nextID)}
 		d.Form, d.Authority, d.Priority, d.Request = form, s.header.Authority, s.header.Priority, s.header.Request
+		d.Shared = in.group != 0 && len(in.taps) > 1
 		for range t.next - first { // it had these in an earlier session
 			_, next := wire.MessageAt(d.Data, 0)
 			d.Data = d.Data[next:]

@@ -211,6 +211,7 @@ type Envelope struct {
 	Reason     wire.Reason // of a gap
 	Datagram   bool
 	Request    bool
+	Shared     bool // with other subscribers on this processor
 }
 
 // ForRole reports whether the delivery is addressed to a role.
