@@ -20,6 +20,7 @@ type framer struct {
 	account *account
 	scratch []byte
 	nextID  uint64 // of the next message to begin in a payload
+	held    int    // messages, as of the last cutHeld
 
 	spill   *buffer
 	cutAt   int // in spill
@@ -88,6 +89,7 @@ func (f *framer) cut(p *piece, capacity int, hold, span bool) outcome {
 		size, count := wire.WholeMessages(b)
 		last := size == f.queue.Len()
 		if last && hold {
+			f.held = count
 			return cutHeld
 		}
 		wasteful := capacity-size > capacity/16 && f.queue.Len() > 2*capacity

@@ -171,6 +171,15 @@ func (s *Sender) cut(next *piece, capacity int, continuing bool) outcome {
 	return result
 }
 
+// Gathering returns about how many messages come between two kicks of a burst that
+// is filling one frame. It is zero for any other stream.
+func (s *Sender) Gathering() int {
+	if s.collectAt == 0 || s.cutBytes > 0 {
+		return 0
+	}
+	return s.framer.held // see setBell
+}
+
 func (s *Sender) endBurst() {
 	if s.collectAt != 0 {
 		s.path.collecting = remove(s.path.collecting, s)

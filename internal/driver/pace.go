@@ -17,7 +17,8 @@ const (
 	closeKicks  = 4
 	minCloseGap = 500 * time.Nanosecond
 	maxCloseGap = 20 * time.Microsecond
-	// A burst is over once its kicks are steadyGap apart.
+	// A burst is over once its kicks are steadyGap apart, or its messages far enough
+	// apart to have a frame each.
 	steadyGap = 50 * time.Microsecond
 
 	// Waking for each frame of a flood costs its sender dearly. After bulkFrames
@@ -91,17 +92,18 @@ func (p *pace) note(report engine.Report, now time.Duration) {
 	p.streak, p.bulkAt = p.streak+report.Bulk, now
 }
 
-// tempo judges a kick by how soon it follows the last.
-func (p *pace) tempo(now time.Duration) fastpath.Tempo {
+// tempo judges a kick by how soon it follows the last, and by the messages between
+// them, if their number is known.
+func (p *pace) tempo(now time.Duration, messages int) fastpath.Tempo {
 	sentAt := time.Duration(p.sentAt.Load())
-	gap := now - sentAt
-	if p.close++; gap >= min(time.Duration(p.sendTime.Load())/2+minCloseGap, maxCloseGap) {
+	gap, sendTime := now-sentAt, time.Duration(p.sendTime.Load())
+	if p.close++; gap >= min(sendTime/2+minCloseGap, maxCloseGap) {
 		p.close = 0
 	}
 	switch {
 	case p.close >= closeKicks || p.handedOff.Load(): // behind a batch, waiting costs nothing
 		return fastpath.Burst
-	case gap < steadyGap || sentAt == 0:
+	case sentAt == 0, gap < steadyGap && (messages == 0 || gap < time.Duration(messages)*sendTime):
 		return fastpath.Steady
 	}
 	return fastpath.Lone

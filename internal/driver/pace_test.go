@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/midplane-net/midplane/fastpath"
 	"github.com/midplane-net/midplane/internal/engine"
 )
 
@@ -26,6 +27,27 @@ func TestNapsFollowTheFlood(t *testing.T) {
 		}
 		if nap := p.nap(); nap < c.least || nap > c.most {
 			t.Errorf("a %s flood gets naps of %v, want %v to %v", name, nap, c.least, c.most)
+		}
+	}
+}
+
+func TestABurstEndsOnceEachMessageHasTimeForAFrame(t *testing.T) {
+	const sentAt, sendTime = time.Second, 4 * time.Microsecond
+	for _, c := range []struct {
+		gap      time.Duration
+		messages int
+		want     fastpath.Tempo
+	}{
+		{gap: 3 * sendTime, messages: 4, want: fastpath.Steady},
+		{gap: 3 * sendTime, messages: 2, want: fastpath.Lone},
+		{gap: 3 * sendTime, want: fastpath.Steady},
+		{gap: steadyGap, messages: 100, want: fastpath.Lone},
+	} {
+		var p pace
+		p.sentAt.Store(int64(sentAt))
+		p.sendTime.Store(int64(sendTime))
+		if got := p.tempo(sentAt+c.gap, c.messages); got != c.want {
+			t.Errorf("%d messages in %v have tempo %d, want %d", c.messages, c.gap, got, c.want)
 		}
 	}
 }

@@ -75,7 +75,7 @@ func (d *Driver) send(frames int, now time.Duration) {
 func (d *Driver) kick(stream *fastpath.Sender) {
 	d.mu.Lock()
 	now := clock.Now()
-	tempo := d.pace.tempo(now)
+	tempo := d.pace.tempo(now, stream.Gathering())
 	_ = d.relay(now, tempo != fastpath.Burst, func(*engine.Engine) { stream.Kick(tempo) }) // Wait reports a stopped node
 	d.pace.sentAt.Store(int64(clock.Now()))
 }
