@@ -187,6 +187,18 @@ func (f *framer) takeChunk(c control.Chunk) outcome {
 	return cutFull
 }
 
+// readAhead takes in the next message while the spill is being sent, or the wire
+// would be idle for as long as that takes. It leaves the last chunk, which would
+// replace the spill, and any fault, to cut.
+func (f *framer) readAhead() {
+	for f.spill != nil {
+		chunk, ok := control.ParseChunk(f.queue.Peek(f.scratch[:control.ChunkHeaderSize]))
+		if !ok || chunk.Offset+uint32(chunk.Size) >= chunk.Total || f.takeChunk(chunk) != cutFull {
+			return
+		}
+	}
+}
+
 func (f *framer) abortIntake() {
 	f.intake.release()
 	f.intake, f.taken = nil, 0

@@ -248,6 +248,7 @@ func (s *Sender) serve(quantum int) outcome {
 	result := cutFull
 	if quantum = s.repair(quantum); inOrder && s.is(control.StateOpen) {
 		result = s.transmit(quantum)
+		s.framer.readAhead()
 	}
 	for _, m := range s.members {
 		m.review(inOrder)
