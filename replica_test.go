@@ -123,6 +123,23 @@ func (i *incrementer) exact(counters ...*counter) {
 	}
 }
 
+func TestAReplicaRecordsTheLargestMessage(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, newMemoryFabric(t))
+	active, standby, card := r.pairAndCard()
+	leader, follower, client := r.firstCounter(active), r.counter(standby), r.incrementer(card)
+	r.awaitProtected(leader, true)
+	client.sent++
+	largest := make([]byte, midplane.MaxMessage)
+	binary.BigEndian.PutUint64(largest, client.sent)
+	r.ok(errors.Join(client.Send(r.ctx, largest), client.add(1)))
+	r.until("both have the next increment", func() bool {
+		r.ok(errors.Join(leader.failure(), follower.failure()))
+		return follower.count.Load() == client.sent
+	})
+	client.exact(leader, follower)
+}
+
 func TestAReplicaSaysWhetherItIsProtected(t *testing.T) {
 	onEveryBackend(t, func(r *rig) {
 		active, standby, card := r.pairAndCard()

@@ -19,7 +19,7 @@ var errSessionOver = errors.New("replica: the session is over")
 type follower struct {
 	*replica
 	stream, last uint64 // of the latest message
-	snapshot     bytes.Buffer
+	parts        bytes.Buffer
 	restored     bool
 	leader       uint64 // that the snapshot came from
 	whole        bool   // by the word of a standby that hands its state back
@@ -90,11 +90,15 @@ func (f *follower) take(m midplane.Message, err error) error {
 	f.stream, f.last = m.Stream, m.ID
 	switch kind, body := m.Data[0], m.Data[1:]; kind {
 	case kindPart:
-		f.snapshot.Write(body)
+		f.parts.Write(body)
 	case kindEnd:
 		return f.restore(body, m.Term)
 	case kindRecords:
 		return f.apply(m.Data)
+	case kindLongRun:
+		run := f.parts.Bytes()
+		f.parts = bytes.Buffer{}
+		return f.apply(run)
 	case kindWhole:
 		f.whole = true
 	}
@@ -110,10 +114,10 @@ func (f *follower) restore(end []byte, term uint32) (err error) {
 	if f.marks, err = parseMarks(end[8:]); err != nil {
 		return err
 	}
-	if err := f.service.Restore(&f.snapshot); err != nil {
+	if err := f.service.Restore(&f.parts); err != nil {
 		return fmt.Errorf("replica: restore: %w", err)
 	}
-	f.snapshot, f.restored, f.leader, f.wholeUntil = bytes.Buffer{}, true, binary.BigEndian.Uint64(end), 0
+	f.parts, f.restored, f.leader, f.wholeUntil = bytes.Buffer{}, true, binary.BigEndian.Uint64(end), 0
 	f.rank.Store(uint64(standbyRank(term)))
 	return nil
 }

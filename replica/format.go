@@ -10,12 +10,13 @@ import (
 
 // Each message of a session begins with one of these.
 const (
-	kindPart    = iota // of a snapshot
+	kindPart    = iota // of a snapshot, or of a long run
 	kindEnd            // of the snapshot: the leader's id, and the marks
 	kindRecords        // a run: the stream, the id of its last message, and records behind their lengths
 	kindProbe          // nothing: consuming it shows that the standby is still there
 	kindRecall         // nothing: the active asks for the standby's state
 	kindWhole          // nothing: the snapshot that the standby hands back lacks nothing
+	kindLongRun        // nothing: the parts were a run that no message could hold
 )
 
 const (

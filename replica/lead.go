@@ -95,11 +95,11 @@ func (l *leader) nudge() {
 func (l *leader) handle(batch []midplane.Message) error {
 	for rest := batch; len(rest) > 0; {
 		n, err := l.handleRun(rest)
-		if err == nil && len(l.run) > runHeaderSize {
-			err = l.session.ship(l.run)
-		}
 		if err != nil {
 			return err
+		}
+		if len(l.run) > runHeaderSize {
+			l.session.shipRun(l.run)
 		}
 		rest = rest[n:]
 	}

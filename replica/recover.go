@@ -139,9 +139,7 @@ func (r *replica) handBack(ctx context.Context, session uint64, term uint32) (er
 	}
 	defer r.closeLater(s.records)
 	if whole {
-		if err := s.ship([]byte{kindWhole}); err != nil {
-			return err
-		}
+		s.ship([]byte{kindWhole})
 	}
 	if err := r.shipState(s, 0); err != nil {
 		return err

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -36,21 +35,33 @@ func newSession(ctx context.Context, name uint64) *session {
 	return s
 }
 
-// ship sends a message, unless the session is nil or has ended. It fails only if
-// no standby could take the message.
-func (s *session) ship(message []byte) error {
+// ship sends a message, unless the session is nil or has ended.
+func (s *session) ship(message []byte) {
 	if s == nil || s.ctx.Err() != nil || s.records.TrySend(message) == nil {
-		return nil
+		return
 	}
 	defer time.AfterFunc(maxStall, s.end).Stop()
-	err := s.records.Send(s.ctx, message)
-	if err != nil {
+	if s.records.Send(s.ctx, message) != nil {
 		s.end()
 	}
-	if errors.Is(err, midplane.ErrTooLarge) {
-		return fmt.Errorf("replica: record: %w", err)
+}
+
+// shipInParts sends bytes of any length, and then the message that says what they are.
+func (s *session) shipInParts(whole, end []byte) {
+	message := []byte{kindPart}
+	for part := range slices.Chunk(whole, partSize) {
+		message = append(message[:1], part...)
+		s.ship(message)
 	}
-	return nil
+	s.ship(end)
+}
+
+func (s *session) shipRun(run []byte) {
+	if len(run) > midplane.MaxMessage {
+		s.shipInParts(run, []byte{kindLongRun})
+	} else {
+		s.ship(run)
+	}
 }
 
 // flush reports whether the standby has applied all that was shipped.
@@ -113,14 +124,8 @@ func (r *replica) shipState(s *session, leader uint64) error {
 	if err := r.service.Snapshot(&snapshot); err != nil {
 		return fmt.Errorf("replica: snapshot: %w", err)
 	}
-	message := []byte{kindPart}
-	for part := range slices.Chunk(snapshot.Bytes(), partSize) {
-		message = append(message[:1], part...)
-		if err := s.ship(message); err != nil {
-			return err
-		}
-	}
-	return s.ship(r.marks.appendTo(binary.BigEndian.AppendUint64([]byte{kindEnd}, leader)))
+	s.shipInParts(snapshot.Bytes(), r.marks.appendTo(binary.BigEndian.AppendUint64([]byte{kindEnd}, leader)))
+	return nil
 }
 
 func (l *leader) setProtector(s *session) {
