@@ -196,6 +196,9 @@ func (m *monitor) publish(next status) {
 	if last.carrier != next.carrier || last.mac != next.mac || last.mtu != next.mtu {
 		m.port.wake()
 	}
+	if tell := m.port.config.OnError; tell != nil && next.err != nil && (last.err == nil || last.err.Error() != next.err.Error()) {
+		tell(next.err)
+	}
 }
 
 func (m *monitor) close() error {

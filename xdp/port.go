@@ -37,6 +37,9 @@ type Config struct {
 	Frames int
 	// PinRoot is where [Load] pins programs, by default [DefaultPinRoot].
 	PinRoot string
+	// OnError, if set, is told each time that [Port.Err] becomes another error.
+	// It may be called from any goroutine, and must not block.
+	OnError func(error)
 }
 
 func (c Config) newProgram() (*bpf.Program, error) {

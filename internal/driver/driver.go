@@ -38,6 +38,8 @@ type Attachment struct {
 	// Describe adds to a status what only the transport knows.
 	Describe func(status *inspect.Status)
 	Close    func() error
+	// Faults, unless nil, says why a plane has no carrier, where it is not the cable.
+	Faults <-chan error
 	// Poison asks that consumed messages be overwritten.
 	Poison bool
 }
@@ -93,6 +95,9 @@ func Open(settings control.Settings, transport Transport) (*Driver, error) {
 		return nil, err
 	}
 	d.running.Go(d.background)
+	if attachment.Faults != nil {
+		d.running.Go(d.reportFaults)
+	}
 
 	ctx, cancel := context.WithTimeout(context.Background(), 3*max(settings.LinkTolerance, settings.HangTimeout))
 	defer cancel()

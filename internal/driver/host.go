@@ -37,6 +37,19 @@ func (h *host) Event(event inspect.Event) {
 	h.pace.ring(&log.bell)
 }
 
+// reportFaults makes events of the transport's faults, until the node stops.
+func (d *Driver) reportFaults() {
+	for {
+		select {
+		case fault := <-d.attachment.Faults:
+			event := inspect.Event{Kind: inspect.CarrierChanged, Addr: d.addr, Reason: fault.Error()}
+			_ = d.Do(func(*engine.Engine) { (*host)(d).Event(event) }) // a stopped node has no events
+		case <-d.stopped:
+			return
+		}
+	}
+}
+
 func (h *host) Fail(err error) { (*Driver)(h).stop(err) }
 
 func (h *host) RunHooks(stage control.HookStage, timeout time.Duration, done func(error)) bool {

@@ -11,6 +11,9 @@ import (
 	"github.com/midplane-net/midplane/xdp"
 )
 
+// faultBacklog is how many faults may wait to become events. A port waits for none.
+const faultBacklog = 16
+
 // XDP is the transport of AF_XDP sockets, with one interface for each plane.
 type XDP struct {
 	Interfaces []string
@@ -26,11 +29,18 @@ func (t XDP) Attach(settings *control.Settings) (*Attachment, error) {
 		}
 		return err
 	}
-	attachment := &Attachment{}
+	faults := make(chan error, faultBacklog)
+	attachment := &Attachment{Faults: faults}
 	for plane, name := range t.Interfaces {
 		config := xdp.Config{Interface: name, EtherType: settings.Ethernet.EtherType, VLAN: settings.Ethernet.VLAN, Mode: t.Mode, Frames: settings.Frames()}
 		if plane > 0 {
 			config.Frames = engine.SparePlaneFrames
+		}
+		config.OnError = func(err error) {
+			select {
+			case faults <- fmt.Errorf("plane %d cannot use %s: %w", plane+1, name, err):
+			default:
+			}
 		}
 		port, err := xdp.Open(config)
 		if err != nil {
