@@ -241,7 +241,7 @@ typedef struct {
 	char addr[MIDPLANE_ADDR_SIZE];
 	int code;
 	const void *data; /* the reply; with a negative code, the reason as a string */
-	size_t size;
+	size_t size;      /* without that string's NUL */
 } midplane_outcome;
 
 /*

@@ -3,20 +3,32 @@ package main
 // #include "bridge.h"
 import "C"
 
-import "errors"
+import (
+	"context"
+	"errors"
+)
 
-//export midplane_call
-func midplane_call(h C.midplane_sender, data C.const_bytes, size C.size_t, out *C.mutable_iovec, timeoutMS C.int) C.int {
+// withRequest runs a call that sends a request, and has its answer put in out.
+func withRequest[T any](h C.midplane_sender, data C.const_bytes, size C.size_t, out *T, timeoutMS C.int,
+	call func(context.Context, *sender, []byte) (int, error),
+) C.int {
 	return with(h.id, func(s *sender) (int, error) {
 		request, err := bytesAt("request", data, size)
 		switch {
 		case err != nil:
 			return 0, err
 		case out == nil:
-			return 0, null("reply")
+			return 0, null("the pointer to the answer")
 		}
 		ctx, done := s.within(int(timeoutMS))
 		defer done()
+		return call(ctx, s, request)
+	})
+}
+
+//export midplane_call
+func midplane_call(h C.midplane_sender, data C.const_bytes, size C.size_t, out *C.mutable_iovec, timeoutMS C.int) C.int {
+	return withRequest(h, data, size, out, timeoutMS, func(ctx context.Context, s *sender, request []byte) (int, error) {
 		reply, err := s.Call(ctx, request)
 		if err != nil {
 			return 0, err
@@ -31,18 +43,10 @@ func midplane_call(h C.midplane_sender, data C.const_bytes, size C.size_t, out *
 
 //export midplane_ask
 func midplane_ask(h C.midplane_sender, data C.const_bytes, size C.size_t, out **C.midplane_outcome, timeoutMS C.int) C.int {
-	return with(h.id, func(s *sender) (int, error) {
-		request, err := bytesAt("request", data, size)
-		switch {
-		case err != nil:
-			return 0, err
-		case out == nil:
-			return 0, null("outcomes")
-		case s.group == nil:
+	return withRequest(h, data, size, out, timeoutMS, func(ctx context.Context, s *sender, request []byte) (int, error) {
+		if s.group == nil {
 			return 0, errNoGroup
 		}
-		ctx, done := s.within(int(timeoutMS))
-		defer done()
 		outcomes, err := s.group.Ask(ctx, request)
 		if err != nil {
 			return 0, err
@@ -58,6 +62,9 @@ func midplane_ask(h C.midplane_sender, data C.const_bytes, size C.size_t, out **
 		for i, o := range outcomes {
 			c := &exported[i]
 			c.code, c.data, c.size = codeOf(o.Err), b.put(o.Reply), C.size_t(len(o.Reply))
+			if o.Err != nil {
+				c.size-- // a string's length leaves out its NUL
+			}
 			setText(c.addr[:], o.Addr.String())
 		}
 		return len(outcomes), nil

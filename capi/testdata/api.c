@@ -223,7 +223,7 @@ static void requests(void)
 	free(outcomes);
 	EXPECT(midplane_ask(s, "refuse", 6, &outcomes, PATIENCE), 1);
 	EXPECT(outcomes[0].code, MIDPLANE_REFUSED);
-	TRUE(strstr(outcomes[0].data, "not today"));
+	TRUE(strstr(outcomes[0].data, "not today") && outcomes[0].size == strlen(outcomes[0].data));
 	free(outcomes);
 }
 
