@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"syscall"
 	"time"
 
 	"github.com/midplane-net/midplane"
@@ -17,6 +18,8 @@ const (
 	maxComplaint = 4 << 10
 	// lastOutput bounds the wait for children that a command leaves holding its output.
 	lastOutput = time.Second
+	// signalLag bounds the wait for a signal that has already ended a command.
+	signalLag = time.Second
 )
 
 // Answer runs a command for each message, until ctx ends. A message whose
@@ -31,7 +34,7 @@ func Answer(ctx context.Context, receiver *midplane.Receiver, command []string, 
 			return err
 		}
 		reply, failure := run(ctx, command, m)
-		if failure != nil && ctx.Err() != nil {
+		if failure != nil && interrupted(ctx, failure) {
 			receiver.PutBack()
 			return ctx.Err()
 		}
@@ -50,6 +53,24 @@ func Answer(ctx context.Context, receiver *midplane.Receiver, command []string, 
 		}
 	}
 	return nil
+}
+
+// interrupted reports whether a command failed because ctx has ended. Ctrl-C and
+// service managers signal the command too, and it may be the first to notice.
+func interrupted(ctx context.Context, failure error) bool {
+	if exit, ok := errors.AsType[*exec.ExitError](failure); ok {
+		signal := syscall.Signal(exit.ExitCode() - 128) // as a shell reports it
+		if status := exit.Sys().(syscall.WaitStatus); status.Signaled() {
+			signal = status.Signal()
+		}
+		if signal == syscall.SIGINT || signal == syscall.SIGTERM {
+			select {
+			case <-ctx.Done():
+			case <-time.After(signalLag):
+			}
+		}
+	}
+	return ctx.Err() != nil
 }
 
 func run(ctx context.Context, command []string, request midplane.Message) ([]byte, error) {
