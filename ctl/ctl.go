@@ -104,6 +104,9 @@ func command(use, help string, least, most int, do action) *cobra.Command {
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := checkDurations(cmd.Flags()); err != nil {
+				return err
+			}
 			if err := do(cmd, args); err != nil {
 				return failure{err}
 			}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/ctl/internal/config"
@@ -64,6 +65,23 @@ func interruptibly(ctx context.Context, grace time.Duration, work func() error) 
 	case <-time.After(grace):
 		return errors.New("interrupted")
 	}
+}
+
+// checkDurations refuses negative ones, which would otherwise mean no limit.
+func checkDurations(flags *pflag.FlagSet) (err error) {
+	flags.Visit(func(f *pflag.Flag) {
+		if value, _ := flags.GetDuration(f.Name); value < 0 { // zero for another type
+			err = errors.Join(err, misuse("--%s cannot be negative", f.Name))
+		}
+	})
+	return err
+}
+
+func checkPositive(flag string, value time.Duration) error {
+	if value <= 0 {
+		return misuse("--%s must be more than 0, not %v", flag, value)
+	}
+	return nil
 }
 
 func jsonFlag(cmd *cobra.Command, asJSON *bool) *cobra.Command {

@@ -25,8 +25,8 @@ first includes setting up the link. It exits 0 only if all were answered.`, 1, 1
 			if err != nil {
 				return err
 			}
-			if count < 1 || interval < 0 || timeout <= 0 {
-				return misuse("--count and --timeout must be above zero, and --interval not below")
+			if count < 1 || timeout == 0 {
+				return misuse("--count and --timeout must be above zero")
 			}
 			node, err := dial()
 			if err != nil {

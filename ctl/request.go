@@ -30,13 +30,6 @@ func readRequest(cmd *cobra.Command, args []string) ([]byte, error) {
 	return data, err
 }
 
-func checkPositive(flag string, value time.Duration) error {
-	if value <= 0 {
-		return misuse("--%s must be more than 0, not %v", flag, value)
-	}
-	return nil
-}
-
 func askCommand() *cobra.Command {
 	var members []string
 	var wait, timeout time.Duration

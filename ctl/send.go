@@ -91,7 +91,7 @@ It waits until every member has a subscriber, and exits 0 only if every member
 consumed all of the input. When one is dropped, it goes on for the others.`, 1, 1,
 		func(cmd *cobra.Command, args []string, dial dialer) error {
 			addrs, err := parseMembers(members)
-			if err := errors.Join(err, checkName(args[0])); err != nil {
+			if err := errors.Join(err, checkName(args[0]), checkPositive("stall-time", stall)); err != nil {
 				return err
 			}
 			node, err := dial()
@@ -124,7 +124,7 @@ processor (1.1.2). It exits 0 once the service has consumed all of the input,
 through any switchover or takeover. Datagrams only have to leave.`, 2, 2,
 		func(cmd *cobra.Command, args []string, dial dialer) error {
 			to, err := parseAddr(args[0])
-			if err := errors.Join(err, checkName(args[1])); err != nil {
+			if err := errors.Join(err, checkName(args[1]), checkPositive("hold-time", hold)); err != nil {
 				return err
 			}
 			node, err := dial()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -8,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +17,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+
+	"github.com/midplane-net/midplane/ctl/internal/playground"
 	"github.com/midplane-net/midplane/internal/lab/labtest"
 )
 
@@ -27,6 +35,21 @@ func (c *chassis) run(card string, flags ...string) *process {
 func (c *chassis) examine(card string, flags ...string) *process {
 	c.t.Helper()
 	return c.on(card, slices.Concat([]string{"doctor", "--config", c.path(card + ".toml")}, patient[:2], flags)...)
+}
+
+// inFirstCard calls f in that card's network namespace.
+func (c *chassis) inFirstCard(f func() error) {
+	c.t.Helper()
+	var cards []playground.CardState
+	must(c.t, json.Unmarshal([]byte(c.lab("status", "--json")), &cards))
+	card, err := netns.GetFromPath(cards[0].Namespace)
+	must(c.t, err)
+	runtime.LockOSThread()
+	home, err := netns.Get()
+	must(c.t, err)
+	must(c.t, netns.Set(card))
+	must(c.t, errors.Join(f(), netns.Set(home), home.Close(), card.Close()))
+	runtime.UnlockOSThread()
 }
 
 func TestDaemonUnderAServiceManager(t *testing.T) {
@@ -91,6 +114,42 @@ func TestDoctor(t *testing.T) {
 	contains(t, c.on("1.1.1", "doctor").exits(1), "has this address too")
 }
 
+func TestDoctorPassesNoCardThatCannotStart(t *testing.T) {
+	c := newChassis(t, "1.1.1", "--bare")
+	contains(t, c.on("1.1.1", "doctor", "--iface", "eth0", "--addr", "1.1.1", "--hang-timeout", "100ms").exits(1), "no chassis key")
+
+	hung, err := net.Listen("unix", c.path("hung.sock"))
+	must(t, err)
+	defer func() { _ = hung.Close() }()
+	go func() {
+		if conn, err := hung.Accept(); err == nil {
+			_ = conn.Close() // which spares the wait for a greeting
+		}
+	}()
+	contains(t, c.examine("1.1.1", "--socket", c.path("hung.sock")).exits(1), "no greeting")
+}
+
+func TestAPlaneThatCannotAttachAgainSaysWhy(t *testing.T) {
+	c := newChassis(t, "1.1.1", "--planes", "2")
+	firewall, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+		Name: "firewall", Type: ebpf.XDP, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 2), asm.Return()},
+	})
+	must(t, err)
+	defer func() { _ = firewall.Close() }()
+
+	// The interface gets its name only once it has the other program.
+	named := func(name string) netlink.Link { return &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: name}} }
+	veth := netlink.NewVeth(netlink.NewLinkAttrs())
+	veth.Name, veth.PeerName = "new", "peer"
+	c.inFirstCard(func() error {
+		return errors.Join(netlink.LinkDel(named("eth1")), netlink.LinkAdd(veth), netlink.LinkSetXdpFd(veth, firewall.FD()),
+			netlink.LinkSetName(veth, "eth1"), netlink.LinkSetUp(veth), netlink.LinkSetUp(named("peer")))
+	})
+
+	eventually(t, "the log to name the program", func() bool { return strings.Contains(c.log("1.1.1"), "(firewall)") })
+	contains(t, c.on("1.1.1", "doctor").exits(1), "the daemon cannot use it", "(firewall)")
+}
+
 func TestLoadOutlastsTheDaemon(t *testing.T) {
 	c := newChassis(t, "1.1.1", "--bare")
 	// The pins go to a file system that only this shell sees.
@@ -107,7 +166,7 @@ func TestLoadOutlastsTheDaemon(t *testing.T) {
 		ctl doctor --config FILE --hang-timeout 100ms`)
 	cmd := exec.Command(binary, "lab", "--dir", c.dir, "exec", "1.1.1", "sh", "-ec", script)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
-	contains(t, launch(t, cmd).exits(0, "stop it first"), "midplane's is on eth0", "none on eth0")
+	contains(t, launch(t, cmd).exits(0, "stop it first"), "midplane's is on eth0", "the key and the address are unchecked", "none on eth0")
 }
 
 func TestLabInTheBackground(t *testing.T) {
@@ -121,8 +180,11 @@ func TestLabInTheBackground(t *testing.T) {
 	start(t, "lab", "--dir", c.dir, "exec", "1.1.1", "sh", "-c", "exit 7").exits(7)
 	start(t, "lab", "--dir", c.dir, "kill", "1.9.1").exits(1, "no card 1.9.1")
 	guest := c.receive("1.1.1", "sub", "fib")
+	shell := start(t, "lab", "--dir", c.dir, "exec", "1.1.1", "sh", "-c", "sleep 100 & echo begun; wait")
+	shell.awaitLines(1)
 	c.lab("down")
 	guest.wait()
+	shell.wait() // and so for its child, which shares its output
 	if _, err := os.Stat(c.dir); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("the lab's directory is left behind: %v", err)
 	}

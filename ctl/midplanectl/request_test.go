@@ -17,6 +17,7 @@ func TestAskHasAnOutcomeForEachMember(t *testing.T) {
 	c.receive("1.4.1", "answer", "--group", "health", "--", "sleep", "600").signal(syscall.SIGSTOP)
 
 	contains(t, c.on("1.1.1", "ask", "health", "--members", "1.2", "--wait", "1m").input("well?\n").exits(0), "1.2.1", "reply", "WELL?\n")
+	contains(t, c.on("1.1.1", "ask", "health", "", "--members", "1.2.1", "--wait", "1m", "--timeout", "1m", "--json").exits(0), `"reply": ""`)
 
 	var outcomes []request.Outcome
 	ask := c.on("1.1.1", "ask", "health", "well?", "--members", "1.2.1,1.3.1,1.4.1,1.5.1,1.6.1,1.7", "--json", "--wait", "3s", "--timeout", "5s")
@@ -26,7 +27,7 @@ func TestAskHasAnOutcomeForEachMember(t *testing.T) {
 		got += fmt.Sprint(o.Addr, " ", o.Kind, "; ")
 	}
 	same(t, got, "1.2.1 reply; 1.3.1 error; 1.4.1 unknown; 1.5.1 not-delivered; 1.6.1 not-delivered; 1.7.1 not-delivered; 1.7.2 not-delivered; ")
-	same(t, outcomes[0].Reply, "WELL?")
+	same(t, *outcomes[0].Reply, "WELL?")
 	same(t, outcomes[1].Error, "exit status 3: fan stopped")
 
 	contains(t, c.on("1.1.1", "ask", "health", "", "--members", "1.6.1", "--wait", "100ms").exits(1, "1 of 1"), "not-delivered")

@@ -26,6 +26,7 @@ const (
 	keyCure     = "give every card the same key file, then send its daemon SIGHUP"
 	addressCure = "give one of the two another --addr"
 	aloneCure   = "if there should be others, check the switch, and that all cards have the same vlan and ethertype"
+	planeCure   = "see the carrier events in midplanectl events"
 	mtuCure     = "give every card and switch port the same MTU"
 
 	// recently is how far back an event still describes the chassis.
@@ -54,10 +55,13 @@ func (e *exam) checkDaemon(ctx context.Context, node *midplane.Node) {
 		switch iface, err := xdp.Inspect(plane.Interface); {
 		case err == nil && net.HardwareAddr(iface.MAC[:]).String() == plane.MAC:
 			e.checkInterface(plane.Interface, true)
+			if iface.Carrier && !plane.Carrier {
+				e.add(Problem, "plane", planeCure, "%s has a carrier, but the daemon cannot use it", plane.Interface)
+			}
 		case plane.Carrier:
 			e.ok("interface", "%s is up", plane.Interface)
 		default:
-			e.add(Problem, "interface", carrierCure, "%s has no carrier", plane.Interface)
+			e.add(Problem, "interface", carrierCure+", and "+planeCure, "%s has no carrier", plane.Interface)
 		}
 	}
 	up := slices.DeleteFunc(slices.Clone(peers), func(p inspect.Peer) bool { return !p.Up })
@@ -111,6 +115,11 @@ type neighbour struct {
 
 // checkNeighbours listens to the chassis in place of a daemon that cannot start.
 func (e *exam) checkNeighbours(iface xdp.Interface, keys []midplane.Key) {
+	if iface.Program.ID != 0 {
+		e.add(Warning, "peers", "if midplanectl load put it there, unload it and try again",
+			"the key and the address are unchecked: the XDP program on %s takes the frames first", iface.Name)
+		return
+	}
 	heard, err := e.overhear(iface, keys)
 	switch {
 	case err != nil:

@@ -4,7 +4,10 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"syscall"
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/ctl/internal/config"
@@ -45,10 +48,17 @@ func Examine(ctx context.Context, settings *config.Settings) []Finding {
 		e.checkDaemon(ctx, node)
 		return e.findings
 	}
-	if len(settings.Node.Interfaces) == 0 {
+	switch absent := errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED); {
+	case !absent:
+		e.add(Problem, "daemon", "run as root; if it still does not answer, read its log, and restart it", "%v", err)
+		return e.findings
+	case len(settings.Node.Interfaces) == 0:
 		e.add(Problem, "daemon", "to check a card that has no daemon, pass --iface, --addr and --key, or --config", "%v", err)
-	} else {
+	default:
 		e.add(Warning, "daemon", "start it with midplanectl run", "%v", err)
+		if err := settings.Check(); err != nil {
+			e.add(Problem, "settings", "the daemon needs iface, addr and key", "%v", err)
+		}
 	}
 	capabilities := e.checkPrivileges()
 	for _, name := range settings.Node.Interfaces {
@@ -57,7 +67,7 @@ func Examine(ctx context.Context, settings *config.Settings) []Finding {
 			continue
 		}
 		e.checkMemlock(capabilities, iface)
-		if iface.Carrier && iface.Program.ID == 0 { // a program would take the frames first
+		if iface.Carrier {
 			e.checkNeighbours(iface, keys)
 		}
 	}

@@ -136,7 +136,7 @@ func (e *exam) checkProgram(iface xdp.Interface, served bool) {
 	switch p := iface.Program; {
 	case p.ID == 0:
 		e.ok("xdp program", "none on %s; the daemon will try the driver's modes, fastest first", iface.Name)
-	case p.Ours || served:
+	case p.Ours || served && p.Name == "":
 		e.ok("xdp program", "midplane's is on %s, in %v mode", iface.Name, p.Hook)
 	default:
 		e.add(Problem, "xdp program", "stop its owner, or use another interface; midplane never replaces a program",

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -95,4 +96,30 @@ func (c *card) signal(signal syscall.Signal) error {
 	case <-time.After(patience):
 		return fmt.Errorf("the daemon of %v is still running after %v", c.addr, patience)
 	}
+}
+
+// killResidents kills the processes in the card's network namespace, such as the
+// children of its commands. It looks again for those that they start meanwhile.
+func (c *card) killResidents() {
+	seen := map[int]bool{os.Getpid(): true} // the holder's threads visit the cards
+	for again := true; again; {
+		again = false
+		entries, _ := os.ReadDir("/proc") // without it the lab would not have come up
+		for _, entry := range entries {
+			if pid, err := strconv.Atoi(entry.Name()); err == nil && !seen[pid] && c.killIfResident(pid) {
+				seen[pid], again = true, true
+			}
+		}
+	}
+}
+
+func (c *card) killIfResident(pid int) bool {
+	process, err := os.FindProcess(pid) // by descriptor, so a reused id is never hit
+	if err != nil {
+		return false
+	}
+	defer func() { _ = process.Release() }()
+	ours, ourErr := os.Stat(c.NamespacePath())
+	theirs, theirErr := os.Stat(fmt.Sprintf("/proc/%d/ns/net", pid))
+	return ourErr == nil && theirErr == nil && os.SameFile(ours, theirs) && process.Kill() == nil
 }

@@ -151,6 +151,9 @@ func (h *holder) dismantle(chassis *lab.Chassis) error {
 	for _, guest := range h.guests {
 		_ = guest.Kill() // fails only for one that has ended
 	}
+	for _, c := range h.cards {
+		c.killResidents()
+	}
 	err := chassis.Close()
 	for _, c := range h.cards {
 		if c.daemon != nil {

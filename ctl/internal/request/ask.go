@@ -30,9 +30,9 @@ type Outcome struct {
 	Addr midplane.Addr `json:"addr"`
 	Kind string        `json:"outcome"`
 	// A reply is in Reply if it is UTF-8, and otherwise in Binary.
-	Reply  string `json:"reply,omitempty"`
-	Binary []byte `json:"reply_base64,omitempty"`
-	Error  string `json:"error,omitempty"`
+	Reply  *string `json:"reply,omitempty"`
+	Binary []byte  `json:"reply_base64,omitempty"`
+	Error  string  `json:"error,omitempty"`
 }
 
 // Replied reports whether the member answered with a reply.
@@ -41,7 +41,7 @@ func (o Outcome) Replied() bool { return o.Kind == replied }
 func describe(o midplane.Outcome) Outcome {
 	switch remote, refused := errors.AsType[*midplane.RemoteError](o.Err); {
 	case o.Err == nil && utf8.Valid(o.Reply):
-		return Outcome{Addr: o.Addr, Kind: replied, Reply: string(o.Reply)}
+		return Outcome{Addr: o.Addr, Kind: replied, Reply: new(string(o.Reply))}
 	case o.Err == nil:
 		return Outcome{Addr: o.Addr, Kind: replied, Binary: o.Reply}
 	case refused:
@@ -61,7 +61,11 @@ func Table(outcomes []Outcome) string {
 	var t view.Table
 	t.Row("MEMBER", "OUTCOME", "DETAIL")
 	for _, o := range outcomes {
-		t.Row(o.Addr, o.Kind, strings.TrimSuffix(o.Reply+string(o.Binary)+o.Error, "\n"))
+		detail := string(o.Binary) + o.Error
+		if o.Reply != nil {
+			detail = *o.Reply
+		}
+		t.Row(o.Addr, o.Kind, strings.TrimSuffix(detail, "\n"))
 	}
 	return t.String()
 }

@@ -62,7 +62,10 @@ func NewWriter(w io.Writer, places Places) (*Writer, error) {
 		iface.Name = places[i]
 		_, err = ng.AddInterface(iface)
 	}
-	return &Writer{ng}, err
+	if err != nil {
+		return nil, err
+	}
+	return &Writer{ng}, ng.Flush() // no frame may follow
 }
 
 // Write adds a frame and flushes it, so that the file is whole at any moment.

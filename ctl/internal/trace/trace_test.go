@@ -111,6 +111,16 @@ func TestDamagedFilesAreReported(t *testing.T) {
 	}
 }
 
+func TestACaptureOfNoFramesIsWhole(t *testing.T) {
+	var file bytes.Buffer
+	if _, err := NewWriter(&file, Places{"eth0 in", "eth0 out"}); err != nil {
+		t.Fatal(err)
+	}
+	if text, err := describeAll(file.Bytes()); err != nil || text != "" {
+		t.Errorf("got %v and %q", err, text)
+	}
+}
+
 func FuzzDescribe(f *testing.F) {
 	for _, frame := range sample() {
 		f.Add(frame)
