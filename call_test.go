@@ -154,7 +154,7 @@ func TestAnAskWaitsOnlyIfAnotherSubscriberMayAnswer(t *testing.T) {
 			r.spawn(func() error {
 				outcomes, err := group.Ask(ctx, nil)
 				if err == nil && !errors.Is(outcomes[0].Err, want) {
-					return fmt.Errorf("the outcome is %v, want %v", outcomes[0], want)
+					r.Errorf("the outcome is %v, want %v", outcomes[0], want)
 				}
 				return err
 			})

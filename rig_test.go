@@ -1,6 +1,7 @@
 package midplane_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -116,11 +117,35 @@ func (r *rig) until(what string, condition func() bool) {
 	}
 }
 
-// briefly is the context of a call that cannot succeed.
+// briefly is the context of a call that cannot succeed. Its time runs from when
+// the call first waits, so that no pause of the machine ends it before it begins.
 func (r *rig) briefly() context.Context {
-	ctx, cancel := context.WithTimeout(r.ctx, 100*time.Millisecond)
-	r.Cleanup(cancel)
-	return ctx
+	return &briefContext{Context: r.ctx, cleanup: r.Cleanup}
+}
+
+type briefContext struct {
+	context.Context
+	cleanup func(func())
+
+	mu    sync.Mutex
+	timed context.Context // nil until the first wait
+}
+
+func (c *briefContext) Done() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.timed == nil {
+		var cancel context.CancelFunc
+		c.timed, cancel = context.WithTimeout(c.Context, 100*time.Millisecond)
+		c.cleanup(cancel)
+	}
+	return c.timed.Done()
+}
+
+func (c *briefContext) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return cmp.Or(c.timed, c.Context).Err()
 }
 
 func (r *rig) tryNode(address string) (*midplane.Node, error) {

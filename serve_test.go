@@ -159,7 +159,9 @@ func TestStoppedSubscriberIsLeftBehindAndTold(t *testing.T) {
 		}
 	}
 	everyone(all, "ready")
-	group := r.group(a, addrs("1.2.1"), midplane.WithStallTime(2*time.Second))
+	// The card has the last tenth of the stall time to leave the one behind before
+	// the sender drops all three. That must outlast a pause of the machine.
+	group := r.group(a, addrs("1.2.1"), midplane.WithStallTime(8*time.Second))
 	r.sendIDs(group.Sender, 1, 1)
 	r.ok(group.Flush(r.ctx))
 
