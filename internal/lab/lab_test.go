@@ -29,12 +29,19 @@ func broadcast(from *lab.Cable, size int) []byte {
 	return append(frame, make([]byte, size-len(frame))...)
 }
 
-// countTestFrames reads until the cable is quiet.
-func countTestFrames(t *testing.T, capture *lab.Capture) int {
+// countTestFrames reads until the cable is quiet. Short of the least that is due,
+// it takes a silence for a pause of the machine.
+func countTestFrames(t *testing.T, capture *lab.Capture, least int) (count int) {
 	t.Helper()
-	frames, err := capture.UntilQuiet(100 * time.Millisecond)
-	must(t, errors.Join(err, capture.Close()))
-	return len(slices.DeleteFunc(frames, func(frame []byte) bool { return binary.BigEndian.Uint16(frame[12:]) != etherType }))
+	defer func() { must(t, capture.Close()) }()
+	for end := time.Now().Add(10 * time.Second); ; {
+		frames, err := capture.UntilQuiet(100 * time.Millisecond)
+		must(t, err)
+		count += len(slices.DeleteFunc(frames, func(frame []byte) bool { return binary.BigEndian.Uint16(frame[12:]) != etherType }))
+		if count >= least || time.Now().After(end) {
+			return count
+		}
+	}
 }
 
 func TestFaults(t *testing.T) {
@@ -76,7 +83,7 @@ func TestFaults(t *testing.T) {
 			must(t, err)
 			must(t, test.fault(c))
 			must(t, c.from.Inject(slices.Repeat([][]byte{broadcast(c.from, 1000)}, sent)...))
-			if got := countTestFrames(t, arrivals); got < test.min || got > test.max {
+			if got := countTestFrames(t, arrivals, test.min); got < test.min || got > test.max {
 				t.Errorf("%d frames arrived, want %d to %d", got, test.min, test.max)
 			}
 		})
@@ -90,7 +97,7 @@ func TestAFloodRepeatsItsFramesUntilToldToEnd(t *testing.T) {
 	const pass = 1500 // more than one system call takes
 	sent, err := cable.Flood(slices.Repeat([][]byte{broadcast(cable, 60)}, pass), func(sent int) bool { return sent < 3*pass })
 	must(t, err)
-	if got := countTestFrames(t, capture); sent != 3*pass || got != sent {
+	if got := countTestFrames(t, capture, sent); sent != 3*pass || got != sent {
 		t.Errorf("sent %d frames and captured %d, want %d", sent, got, 3*pass)
 	}
 }
