@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -59,5 +60,10 @@ func TestCallAndAnswer(t *testing.T) {
 	c.receive("1.1.1", "answer", "shell", "--", "sh")
 	same(t, slow.exits(0), "again\n")
 
-	c.on("1.2.1", "call", "1.1", "nobody", "hello", "--timeout", "100ms").exits(1, "1.1")
+	// A pause can use the timeout up before the request is sent, and then there is nobody to name.
+	eventually(t, "a call that times out to name its target", func() bool {
+		unheard := c.on("1.2.1", "call", "1.1", "nobody", "hello", "--timeout", "100ms")
+		unheard.exits(1)
+		return strings.Contains(unheard.stderr.String(), "1.1")
+	})
 }
