@@ -22,7 +22,8 @@ func (n *Node) Peers() ([]inspect.Peer, error) { return n.backend.Peers() }
 func (n *Node) Streams() ([]inspect.Stream, error) { return n.backend.Streams() }
 
 // Events yields the node's recent events, oldest first. With follow set it then
-// waits for more. An error is the last item.
+// waits for more. A node keeps its last 4,096, so a reader that falls further
+// behind sees Seq jump. An error is the last item.
 func (n *Node) Events(ctx context.Context, follow bool) iter.Seq2[inspect.Event, error] {
 	return func(yield func(inspect.Event, error) bool) {
 		for last, more := uint64(0), true; more; more = follow {

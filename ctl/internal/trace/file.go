@@ -97,23 +97,20 @@ func Read(r io.Reader) iter.Seq2[Packet, error] {
 }
 
 func open(r *bufio.Reader) (next func() (Packet, error), err error) {
-	const pcapngMagic = "\n\r\r\n"
-	if magic, _ := r.Peek(len(pcapngMagic)); string(magic) != pcapngMagic {
+	if magic, _ := r.Peek(len(sectionMagic)); string(magic) != sectionMagic {
 		classic, err := pcapgo.NewReader(r)
+		if err != nil {
+			return nil, err
+		}
+		classic.SetSnaplen(maxPacket) // or it would allocate whatever the file says
 		return func() (Packet, error) {
 			data, info, err := classic.ReadPacketData()
 			return Packet{Time: info.Timestamp, Link: classic.LinkType(), Data: data}, err
-		}, err
+		}, nil
 	}
-	ng, err := pcapgo.NewNgReader(r, pcapgo.NgReaderOptions{WantMixedLinkType: true})
+	ng, err := pcapgo.NewNgReader(&blockReader{file: r}, pcapgo.NgReaderOptions{WantMixedLinkType: true})
 	return func() (Packet, error) {
-		// pcapgo takes a packet that is cut short for the end of the file.
-		block, _ := r.Peek(4)
-		promised := string(block) == "\x06\x00\x00\x00" || string(block) == "\x00\x00\x00\x06"
 		data, info, err := ng.ReadPacketData()
-		if promised && errors.Is(err, io.EOF) {
-			err = io.ErrUnexpectedEOF
-		}
 		if err != nil {
 			return Packet{}, err
 		}

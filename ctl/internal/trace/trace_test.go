@@ -2,6 +2,7 @@ package trace
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"strings"
 	"testing"
@@ -107,6 +108,32 @@ func TestDamagedFilesAreReported(t *testing.T) {
 	} {
 		if _, err := describeAll(file); err == nil {
 			t.Errorf("%s: no error", name)
+		}
+	}
+}
+
+func TestAPcapngFileThatIsCutInsideABlockIsReported(t *testing.T) {
+	file := pcapng(t)
+	for size, boundary := 0, 0; size <= len(file); size++ {
+		if _, err := describeAll(file[:size]); (err == nil) != (size == boundary && size > 0) {
+			t.Fatalf("%d bytes, where a block ends at %d, give %v", size, boundary, err)
+		}
+		if size == boundary && size < len(file) {
+			boundary += int(binary.LittleEndian.Uint32(file[size+4:]))
+		}
+	}
+}
+
+func TestAnImpossibleLengthIsRefusedUnread(t *testing.T) {
+	const huge = "\xf0\xff\xff\xff"
+	classic, ng := pcap(t), pcapng(t)
+	copy(classic[16:], huge) // the snapshot length
+	copy(classic[32:], huge+huge)
+	last := len(ng) - int(binary.LittleEndian.Uint32(ng[len(ng)-4:]))
+	copy(ng[last+20:], huge+huge)
+	for _, file := range [][]byte{classic, ng} {
+		if _, err := describeAll(file); err == nil || !strings.Contains(err.Error(), "4294967280") {
+			t.Errorf("got %v, want the length named", err)
 		}
 	}
 }
