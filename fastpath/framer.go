@@ -58,7 +58,7 @@ const (
 	cutFull  outcome = iota // a piece, with more behind it
 	cutLast                 // a piece, which empties the queue
 	cutEmpty                // nothing to cut
-	cutHeld                 // less than a frame, and told to wait for more
+	cutHeld                 // less than a frame or one message, and told to wait for more
 	cutNoMemory
 	cutCorrupt
 )
@@ -67,8 +67,8 @@ const (
 func (f *framer) drained() bool { return f.queue.Len() == 0 && f.spill == nil }
 
 // cut makes the next piece, of at most capacity bytes. With hold set it leaves
-// a last, partly filled one uncut. With span unset it splits only a message
-// that no frame could hold.
+// a last, partly filled one, or a last message, uncut. With span unset it splits
+// only a message that no frame could hold.
 func (f *framer) cut(p *piece, capacity int, hold, span bool) outcome {
 	for f.spill == nil {
 		if f.queue.Len() < maxRun && !f.queue.Refresh() {
@@ -87,14 +87,13 @@ func (f *framer) cut(p *piece, capacity int, hold, span bool) outcome {
 		f.abortIntake()
 
 		size, count := wire.WholeMessages(b)
-		last := size == f.queue.Len()
-		if last && hold {
-			f.held = count
+		if hold && (size == f.queue.Len() || count == 0 && f.alone(b)) {
+			f.held = max(count, 1)
 			return cutHeld
 		}
 		wasteful := capacity-size > capacity/16 && f.queue.Len() > 2*capacity
 		if count == 0 || span && wasteful {
-			result := f.spillRun(capacity, count, span)
+			result := f.spillRun(capacity, count, hold, span)
 			if f.spill != nil {
 				break
 			}
@@ -111,6 +110,12 @@ func (f *framer) cut(p *piece, capacity int, hold, span bool) outcome {
 	return f.cutOutcome()
 }
 
+// alone reports whether the message that b begins with is all that the queue has.
+func (f *framer) alone(b []byte) bool {
+	length, prefix := wire.ParsePrefix(b)
+	return prefix+length == f.queue.Len()
+}
+
 func (f *framer) cutOutcome() outcome {
 	if f.drained() {
 		return cutLast
@@ -119,13 +124,14 @@ func (f *framer) cutOutcome() outcome {
 }
 
 // spillRun spills more messages than the count that fit in a frame, if it can.
-// It stops at one that leaves its last frame nearly full.
-func (f *framer) spillRun(capacity, fitting int, span bool) outcome {
+// It stops at one that leaves its last frame nearly full. With hold set it leaves
+// the last message, since an empty queue would end the burst.
+func (f *framer) spillRun(capacity, fitting int, hold, span bool) outcome {
 	b := f.queue.Peek(f.scratch)
 	size, count := 0, 0
 	for size+wire.PrefixSize <= len(b) {
 		end := size + wire.PrefixSize + int(binary.BigEndian.Uint16(b[size:]))
-		if end > len(b) {
+		if end > len(b) || hold && end == f.queue.Len() {
 			break
 		}
 		size = end

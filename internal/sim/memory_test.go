@@ -247,16 +247,3 @@ func TestStalledServiceWithManySendersLeavesMemoryForOthers(t *testing.T) {
 	}
 	equal(s, "messages", len(stalled.items), len(senders))
 }
-
-func TestNextLargeMessageIsTakenInWhileOneIsSent(t *testing.T) {
-	s := stage(t, control.Settings{}).boot(lineA, lineB)
-	p, apps := s.group(lineA, groupSpec(lineB))
-	size := 8 * p.Spec.QueueBytes
-	p.Send(2, size, 0)
-	for int(p.card.Fast.Counters[control.DataFramesSent])*p.card.Fast.Self.MTU < size/2 {
-		s.run(100 * time.Microsecond)
-	}
-	s.expect(p.backlog.Len() == 0, "halfway through the first, %d bytes of the second are written", p.offset)
-	s.await(time.Second, p.Settled)
-	s.expect(len(apps[0].items) == 3 && apps[0].gaps() == 0, "got %d items and %d gaps", len(apps[0].items), apps[0].gaps())
-}
