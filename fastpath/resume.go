@@ -21,9 +21,10 @@ type history struct {
 	// answer is what a successor is told. A stream that brought nothing new
 	// passes its predecessor's on, which the members that it never reached share.
 	// So does a standby's.
-	answer wire.History
-	stream uint64
-	next   uint64 // the message that the subscriber was due
+	answer  wire.History
+	stream  uint64
+	follows uint64 // that stream's predecessor, which for a standby's may not be the answer
+	next    uint64 // the message that the subscriber was due
 }
 
 // recordHistory notes the end of a group's session.
@@ -39,7 +40,7 @@ func (in *inbound) recordHistory() {
 		if t.receiver.histories == nil {
 			t.receiver.histories = map[wire.Addr]history{}
 		}
-		h := history{ending, in.key.id(), t.next}
+		h := history{ending, in.key.id(), in.follows, t.next}
 		if before := t.receiver.histories[in.peer.Addr.Node()].answer; !in.authority.Active || before.Stream == in.follows && before.End == ending.End {
 			h.answer = before
 		}
@@ -95,7 +96,7 @@ func (t *tap) follow(j *wire.Join) {
 	if h.stream == id || h.answer.Stream == id {
 		delete(t.receiver.histories, node) // it has not ended after all
 	}
-	followed := j.Follows != 0 && (h.stream == j.Follows || h.answer.Stream == j.Follows) && h.next <= j.Resumed
+	followed := j.Follows != 0 && (h.stream == j.Follows || h.answer.Stream == j.Follows && h.follows == j.Follows) && h.next <= j.Resumed
 	if t.next == 1 && (followed || h.stream == id) {
 		t.next, t.consumed = h.next, h.next
 	}

@@ -329,3 +329,27 @@ func TestMemberThatWaitsForMemoryAsAGroupEndsStillGetsWhatOthersHad(t *testing.T
 	equal(s, "messages at the slow member", len(apps[1].items), 3)
 	equal(s, "gaps", apps[1].gaps(), 0)
 }
+
+func TestIDsOfAStandbysStreamDoNotCountForOneThatItDidNotFollow(t *testing.T) {
+	s := newScene(t, rp1, rp2, lineA, lineB)
+	onA := s.app(lineA, groupSpec().Name, true)
+	s.app(lineB, groupSpec().Name, true)
+	stream := func(from, first wire.Addr, count int, later ...wire.Addr) {
+		spec := groupSpec(first)
+		spec.Resume = true
+		p := s.Card(from).Publish(spec, 0)
+		s.deliver(p, count, 8)
+		for _, member := range later {
+			p.SetMember(member, true)
+		}
+		s.run(100 * ms)
+		p.Close()
+		s.run(100 * ms)
+	}
+	stream(rp1, lineA, 10)
+	stream(rp1, lineB, 4)
+	stream(rp2, lineB, 6, lineA) // which leaves A at the same id as the first, but of other messages
+	gaps := onA.gaps()
+	stream(rp1, lineA, 1)
+	equal(s, "gaps", onA.gaps(), gaps+1)
+}
