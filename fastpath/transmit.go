@@ -63,7 +63,7 @@ func (s *Sender) transmit(quantum int) outcome {
 	}
 	s.congestion.progressed(a.arrived, s.sent)
 	for made := 0; s.sent.Before(a.limit); made++ {
-		if int(s.sent-a.arrived) >= s.congestion.flight {
+		if a.count > 0 && int(s.sent-a.arrived) >= s.congestion.flight { // with no member, no ACK would end the wait
 			s.congestion.limited = true
 			break
 		}

@@ -34,3 +34,15 @@ func TestABurstOfAnySizeFillsItsFrames(t *testing.T) {
 		s.expect(frames <= fewest*5/4, "messages of %d bytes took %d frames, where %d hold as much", size, frames, fewest)
 	}
 }
+
+func TestGroupWithNoMemberDrainsMoreThanAFlight(t *testing.T) {
+	s := newScene(t, rp1, rp2, lineA)
+	tail, apps := s.group(rp1, groupSpec(lineA))
+	apps[0].Stall(100 * ms) // the next stream queues behind this tail, and then gets no more kicks
+	tail.Send(1, 8, 0)
+	s.run(ms)
+	s.expect(s.switchOver(rp1) == nil, "the switchover failed")
+	spec := groupSpec()
+	spec.QueueBytes = 512 << 10
+	s.deliver(s.Card(rp2).Publish(spec, 0), 300, 1400)
+}
