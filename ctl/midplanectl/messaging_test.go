@@ -90,7 +90,7 @@ func TestAMessageOfSeveralLinesIsPrintedAsOne(t *testing.T) {
 	c := newChassis(t, "1.1.1,1.2.1")
 	var input []byte
 	for _, message := range []string{`"C:\new"`, "ended\n", "two\nlines", "last"} {
-		input = pipe.Length.Append(input, []byte(message))
+		input, _ = pipe.Length.Append(input, []byte(message))
 	}
 	send := c.on("1.2.1", "send", "1.1", "alarms", "--format", "length").input(string(input))
 	same(t, c.on("1.1.1", "recv", "alarms", "--count", "2").exits(0), `"C:\new"`+"\nended\n")

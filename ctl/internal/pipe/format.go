@@ -112,25 +112,20 @@ func splitRaw(data []byte, _ bool) (int, []byte, error) {
 	return size, data[:size], nil
 }
 
-// Append appends a message to a byte stream.
-func (f Format) Append(stream, message []byte) []byte {
-	switch {
+// Append appends a message to a byte stream. It quotes one that would be read as
+// several lines, and reports that.
+func (f Format) Append(stream, message []byte) (_ []byte, quoted bool) {
+	switch line := bytes.TrimSuffix(message, []byte("\n")); {
 	case f == Length:
-		return append(binary.BigEndian.AppendUint32(stream, uint32(len(message))), message...)
+		return append(binary.BigEndian.AppendUint32(stream, uint32(len(message))), message...), false
 	case f == Raw:
-		return append(stream, message...)
-	case f.quotes(message):
-		return append(strconv.AppendQuote(stream, string(message)), '\n')
+		return append(stream, message...), false
+	case bytes.IndexByte(line, '\n') >= 0:
+		return append(strconv.AppendQuote(stream, string(message)), '\n'), true
+	default:
+		return append(append(stream, line...), '\n'), false
 	}
-	return append(append(stream, withoutLastLF(message)...), '\n')
 }
-
-// quotes reports whether a message, written as it is, would be read as several.
-func (f Format) quotes(message []byte) bool {
-	return f == Lines && bytes.IndexByte(withoutLastLF(message), '\n') >= 0
-}
-
-func withoutLastLF(message []byte) []byte { return bytes.TrimSuffix(message, []byte("\n")) }
 
 // Files yields each file as one message, valid until the next. An error is the
 // last item.

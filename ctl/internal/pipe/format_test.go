@@ -42,7 +42,8 @@ func TestLines(t *testing.T) {
 func TestEachMessageIsWrittenAsOneLine(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		message := string(rapid.SliceOf(rapid.SampledFrom([]byte("a\n\r\\\"\x00\xff"))).Draw(t, "message"))
-		line, rest, ended := strings.Cut(string(Lines.Append(nil, []byte(message))), "\n")
+		written, _ := Lines.Append(nil, []byte(message))
+		line, rest, ended := strings.Cut(string(written), "\n")
 		if !ended || rest != "" {
 			t.Fatalf("%q was written as %q and %q", message, line, rest)
 		}
@@ -85,7 +86,8 @@ func TestBinaryFormatsKeepEveryByte(t *testing.T) {
 		var want []string
 		var framed []byte
 		for _, message := range rapid.SliceOf(rapid.SliceOfN(rapid.Byte(), 0, 3*rawSize)).Draw(t, "messages") {
-			want, framed = append(want, string(message)), Length.Append(framed, message)
+			want = append(want, string(message))
+			framed, _ = Length.Append(framed, message)
 		}
 		if got, err := readAll(Length, iotest.HalfReader(bytes.NewReader(framed))); err != nil || !slices.Equal(got, want) {
 			t.Errorf("length: got %q, %v", got, err)

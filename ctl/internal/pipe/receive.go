@@ -26,10 +26,10 @@ func (f Format) To(w io.Writer, quoted func(*midplane.Message)) Sink {
 	return Sink{batchSize, func(batch []midplane.Message) error {
 		stream = stream[:0]
 		for i := range batch {
-			if f.quotes(batch[i].Data) {
+			var changed bool
+			if stream, changed = f.Append(stream, batch[i].Data); changed {
 				quoted(&batch[i])
 			}
-			stream = f.Append(stream, batch[i].Data)
 		}
 		_, err := w.Write(stream)
 		return err
