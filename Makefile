@@ -48,18 +48,18 @@ bench: bin/midplane-bench
 	bin/midplane-bench $(ARGS)
 
 sim:
-	$(GO) test ./internal/sim -run '^TestSeeds$$' -timeout 0 -v -seeds $(SEEDS)
+	$(GO) test ./test/internal/sim -run '^TestSeeds$$' -timeout 0 -v -seeds $(SEEDS)
 
 # Both need root. With no SEED, each run has other faults.
 .PHONY: soak scale
 soak:
-	$(GO) test ./internal/soak -run '^TestSoak$$' -count 1 -timeout 0 -v -duration $(or $(DURATION),30m) -seed $(or $(SEED),0)
+	$(GO) test ./test/soak -run '^TestSoak$$' -count 1 -timeout 0 -v -duration $(or $(DURATION),30m) -seed $(or $(SEED),0)
 
 scale:
-	$(GO) test ./internal/soak -run '^TestScale$$' -count 1 -v -daemons $(or $(DAEMONS),32)
+	$(GO) test ./test/soak -run '^TestScale$$' -count 1 -v -daemons $(or $(DAEMONS),32)
 
 sim-mutants:
-	$(GO) test ./internal/sim -run '^TestMutants$$' -timeout 0 -v -mutants
+	$(GO) test ./test/internal/sim -run '^TestMutants$$' -timeout 0 -v -mutants
 
 # go test fuzzes one target at a time. Each gets FUZZTIME, which
 # would otherwise nearly all go on shrinking the first new input.

@@ -67,7 +67,7 @@ func TestLibraryStaysLight(t *testing.T) {
 		}
 	}
 	for _, pkg := range list(t, `{{.ImportPath}}`, roots...) {
-		for _, tool := range []string{"/ctl", "/bench", "/internal/lab", "/internal/sim"} {
+		for _, tool := range []string{"/ctl", "/bench", "/internal/lab", "/test"} {
 			if strings.HasPrefix(pkg, module+tool) {
 				t.Errorf("importing midplane pulls in %s", pkg)
 			}

@@ -4,12 +4,12 @@
 //
 // The tests are short by default. Flags give the long forms:
 //
-//	go test ./internal/acceptance -v -timeout 1h -switchovers 200 -failures 100 -endure 10m
+//	go test ./test/acceptance -v -timeout 1h -switchovers 200 -failures 100 -endure 10m
 //
 // Other crews of processes test the state that survives a crash. Their long
 // forms, and the cost of replication, are:
 //
-//	go test ./internal/acceptance -v -timeout 1h -run EveryTable -routes 1000000 -downloads 20
-//	go test ./internal/acceptance -v -timeout 1h -run ReplicatedCounter -crashes 100
-//	go test ./internal/acceptance -v -run ReplicatedRate -compare 5s
+//	go test ./test/acceptance -v -timeout 1h -run EveryTable -routes 1000000 -downloads 20
+//	go test ./test/acceptance -v -timeout 1h -run ReplicatedCounter -crashes 100
+//	go test ./test/acceptance -v -run ReplicatedRate -compare 5s
 package acceptance

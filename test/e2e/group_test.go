@@ -1,4 +1,4 @@
-package midplane_test
+package e2e
 
 import (
 	"context"

@@ -64,7 +64,7 @@ func TestMutants(t *testing.T) {
 // overlay writes the mutated file, and returns the path of an overlay that uses it.
 func (m mutant) overlay(t *testing.T) string {
 	t.Helper()
-	original, err := filepath.Abs(filepath.Join("..", "..", m.file))
+	original, err := filepath.Abs(filepath.Join("..", "..", "..", m.file))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,0 +1,3 @@
+// Package e2e tests the public API from end to end: on nodes in memory, through a
+// daemon, and over veth.
+package e2e
