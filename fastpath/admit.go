@@ -28,7 +28,7 @@ func (p *Path) joinOffered(from *control.Peer, j *wire.Join) {
 		p.recall(from, j)
 		return
 	}
-	if reason == wire.ReasonNone && j.Group != 0 && p.Wire.JoinGroup(wire.GroupMAC(from.Addr, j.Group)) != nil {
+	if reason == wire.ReasonNone && j.Group != 0 && p.Wire.JoinGroup(from.Addr, j.Group) != nil {
 		reason = wire.ReasonFull
 	}
 	if reason != wire.ReasonNone {
@@ -154,7 +154,7 @@ func (in *inbound) leave(reason wire.Reason) {
 	if in.group != 0 {
 		in.consumed = in.consumedByAll()
 		in.recordHistory()
-		in.path.Wire.LeaveGroup(wire.GroupMAC(in.peer.Addr, in.group))
+		in.path.Wire.LeaveGroup(in.peer.Addr, in.group)
 	}
 	if in.rescue != nil {
 		in.rescue.release(in)

@@ -262,7 +262,7 @@ func (s *Sender) broadcast(seg *segment, a audience) {
 		p.Wire.Unicast(p.Self, seg.frame, seg.length)
 	}
 	if a.remote {
-		p.Wire.Multicast(wire.GroupMAC(p.Addr, s.group), seg.frame, seg.length)
+		p.Wire.Multicast(s.group, seg.frame, seg.length)
 	}
 }
 

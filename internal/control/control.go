@@ -44,8 +44,9 @@ type Wire interface {
 	// still in this processor's own NIC, or its echo may be.
 	Probe(to Station, target wire.Addr, token uint32, seq wire.Seq)
 	Probing() bool
-	// Datagram seals and sends one frame of datagrams.
-	Datagram(to *Peer, header *wire.Datagram, payload []byte)
+	// Datagram seals and sends one frame of datagrams, and reports whether any
+	// plane has taken it.
+	Datagram(to *Peer, header *wire.Datagram, payload []byte) bool
 
 	// Body returns the part of a frame that follows its Ethernet header.
 	Body(frame ring.Frame) []byte
@@ -54,7 +55,7 @@ type Wire interface {
 	// Unicast and Multicast send a frame whose body is in place, and leave the
 	// caller's reference alone. The frame must not be Busy.
 	Unicast(to *Peer, frame ring.Frame, length int)
-	Multicast(to wire.MAC, frame ring.Frame, length int)
+	Multicast(group uint16, frame ring.Frame, length int)
 	Busy(frame ring.Frame) bool
 	// Room returns how many more frames streams may send in this turn. It keeps
 	// the NIC's queue short, so that control frames never wait for long.
@@ -63,8 +64,8 @@ type Wire interface {
 	Readable() bool
 
 	// JoinGroup and LeaveGroup count the users of a multicast filter.
-	JoinGroup(group wire.MAC) error
-	LeaveGroup(group wire.MAC)
+	JoinGroup(sender wire.Addr, group uint16) error
+	LeaveGroup(sender wire.Addr, group uint16)
 }
 
 // Host is the way up to the applications.

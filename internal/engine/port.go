@@ -144,7 +144,8 @@ func (p *port) Unicast(to *control.Peer, frame ring.Frame, length int) {
 	}
 }
 
-func (p *port) Multicast(to wire.MAC, frame ring.Frame, length int) {
+func (p *port) Multicast(group uint16, frame ring.Frame, length int) {
+	to := wire.GroupMAC(p.Addr, group)
 	p.transmit(control.Station{to, to}, frame, length)
 }
 
@@ -246,11 +247,13 @@ func (p *port) Hello(to control.Station, hello *wire.Hello) {
 	}
 }
 
-func (p *port) Datagram(to *control.Peer, header *wire.Datagram, payload []byte) {
+func (p *port) Datagram(to *control.Peer, header *wire.Datagram, payload []byte) bool {
+	before := p.Counters[control.FramesSent] + uint64(p.own.Len())
 	if frame, ok := p.take(); ok {
 		p.Unicast(to, frame, p.close(frame, wire.KindDatagram, header.Put(p.Body(frame)), payload))
 		p.Pool.Release(frame)
 	}
+	return p.Counters[control.FramesSent]+uint64(p.own.Len()) != before
 }
 
 func (p *port) Probe(to control.Station, target wire.Addr, token uint32, seq wire.Seq) {
@@ -282,7 +285,8 @@ func (p *port) Probing() (stuck bool) {
 	return stuck
 }
 
-func (p *port) JoinGroup(group wire.MAC) error {
+func (p *port) JoinGroup(sender wire.Addr, id uint16) error {
+	group := wire.GroupMAC(sender, id)
 	for i, plane := range p.planes {
 		if err := plane.Join(group); err != nil {
 			p.leave(p.planes[:i], group)
@@ -292,7 +296,7 @@ func (p *port) JoinGroup(group wire.MAC) error {
 	return nil
 }
 
-func (p *port) LeaveGroup(group wire.MAC) { p.leave(p.planes, group) }
+func (p *port) LeaveGroup(sender wire.Addr, id uint16) { p.leave(p.planes, wire.GroupMAC(sender, id)) }
 
 func (p *port) leave(planes []*plane, group wire.MAC) {
 	for _, plane := range planes {

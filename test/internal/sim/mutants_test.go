@@ -31,7 +31,7 @@ var mutants = []mutant{
 	{"carries on after a long pause", "slowpath/election.go", "pause >= e.leaseTime() &&", "pause < 0 &&", "after a long pause"},
 	{"accepts a deposed active", "internal/control/directory.go", "return p.Route.Vouched == 0 || a.Term < p.Route.Vouched", "return false", "after accepting"},
 	{"reuses a nonce", "fastpath/transmit.go", "s.replay.takeFrame(seg)\n\t\ts.seal(", "seg.header.AckNow = true\n\t\ts.replay.takeFrame(seg)\n\t\ts.seal(", "two different frames"},
-	{"keeps multicast filters", "fastpath/admit.go", "in.path.Wire.LeaveGroup(wire.GroupMAC(in.peer.Addr, in.group))", "", "multicast filters"},
+	{"keeps multicast filters", "fastpath/admit.go", "in.path.Wire.LeaveGroup(in.peer.Addr, in.group)", "", "multicast filters"},
 	{"keeps no frames for the others", "fastpath/inbound.go", "in.retain(in.window.At(i))", "", "do not agree"},
 	{"trusts a pass that lost a member", "fastpath/salvage.go", "if s.doubtful {", "if false {", "do not agree|told of a gap"},
 	{"resumes with a gap for all", "fastpath/resume.go", "t.next, t.consumed = h.next, h.next", "", "told of a gap"},
