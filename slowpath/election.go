@@ -36,7 +36,7 @@ type election struct {
 
 	// A suspended active asks everyone for a higher term.
 	question  uint64
-	retry     retry
+	retry     control.Retry
 	witnessed bool
 	askUntil  time.Duration
 }
@@ -115,7 +115,7 @@ func (e *election) run() {
 
 func (e *election) deadline() time.Duration {
 	if e.Self.Status.Role == wire.Suspended {
-		return e.retry.at
+		return e.retry.At
 	}
 	return control.Never
 }
@@ -201,7 +201,7 @@ func (e *election) suspend(why string) {
 	status := e.Self.Status
 	status.Role = wire.Suspended
 	e.change(status, why)
-	e.question, e.retry, e.witnessed = e.nonce(), retry{}, false
+	e.question, e.retry, e.witnessed = e.nonce(), control.Retry{}, false
 	e.askUntil = e.Now + listenRounds*listenInterval
 }
 
@@ -209,7 +209,7 @@ func (e *election) suspend(why string) {
 func (e *election) reconfirm() {
 	if e.Now >= e.askUntil && (e.witnessed || !e.company) {
 		e.resume()
-	} else if e.retry.due(e.Now, listenInterval*4) {
+	} else if e.retry.Due(e.Now, firstRetry, listenInterval*4) {
 		e.signalAll(wire.SignalPing, e.question, func(*control.Peer) bool { return true })
 		e.discovery.announce()
 	}

@@ -40,7 +40,7 @@ var linkStateNames = [...]string{"none", "opening", "accepted", "up"}
 type link struct {
 	peer        *control.Peer
 	state       linkState
-	retry       retry
+	retry       control.Retry
 	owesRestore bool
 	wanted      bool // it is opened again whenever it breaks
 
@@ -93,7 +93,7 @@ func (ls *links) need(node wire.Addr) {
 }
 
 func (ls *links) enter(l *link, state linkState) {
-	l.state, l.retry, l.owesRestore = state, retry{}, false
+	l.state, l.retry, l.owesRestore = state, control.Retry{}, false
 	ls.retryAt = ls.Now
 }
 
@@ -105,7 +105,7 @@ func (ls *links) heard(peer *control.Peer) {
 		return
 	}
 	ls.setUp(peer, true)
-	l.retry, ls.retryAt = retry{}, ls.Now
+	l.retry, ls.retryAt = control.Retry{}, ls.Now
 	ls.event(inspect.PeerUp, peer, "")
 	ls.Fast.PeerChanged(peer)
 }
@@ -177,7 +177,7 @@ func (ls *links) signalled(from *control.Peer, s *wire.Signal) {
 
 func (ls *links) opened(l *link) {
 	if l.state == opening && ls.Addr > l.peer.Addr { // both at once, and this end wins
-		if l.retry.tries > 2 { // but its own open was lost
+		if l.retry.Tries > 2 { // but its own open was lost
 			ls.enter(l, opening)
 		}
 		return
@@ -193,7 +193,7 @@ func (ls *links) opened(l *link) {
 func (ls *links) restore() {
 	for _, l := range ls.all {
 		if l.state == linked {
-			l.owesRestore, l.retry = true, retry{}
+			l.owesRestore, l.retry = true, control.Retry{}
 		}
 	}
 	ls.retryAt = ls.Now
@@ -216,10 +216,10 @@ func (ls *links) run() {
 		case !l.owesRestore || ls.Self.Status.Role != wire.Active:
 			continue
 		}
-		if l.retry.due(ls.Now, ls.Tick()) {
+		if l.retry.Due(ls.Now, firstRetry, ls.Tick()) {
 			ls.signal(l.peer, kind, uint64(ls.election.restores))
 		}
-		ls.retryAt = min(ls.retryAt, l.retry.at)
+		ls.retryAt = min(ls.retryAt, l.retry.At)
 	}
 }
 

@@ -23,6 +23,9 @@ import (
 	"github.com/midplane-net/midplane/wire"
 )
 
+// firstRetry is the wait before a signal that awaits an answer is first repeated.
+const firstRetry = time.Millisecond
+
 // A Path is the slow path of one node.
 type Path struct {
 	*control.Env
@@ -254,22 +257,4 @@ func (p *Path) DescribePeers() []inspect.Peer {
 		})
 	}
 	return peers
-}
-
-// A retry spaces the repeats of a signal, doubling the wait each time.
-type retry struct {
-	at    time.Duration
-	tries int
-}
-
-const retryBase = time.Millisecond
-
-// due reports whether it is time to send, and if so plans the next time.
-func (r *retry) due(now, limit time.Duration) bool {
-	if now < r.at {
-		return false
-	}
-	r.at = now + min(retryBase<<min(r.tries, 16), limit)
-	r.tries++
-	return true
 }

@@ -43,7 +43,7 @@ type switchover struct {
 	phase phase
 	id    uint64
 	until time.Duration
-	retry retry
+	retry control.Retry
 	done  func(error) // of the caller, if it is on this processor
 	next  func(error) // of one that waits for this attempt to end
 
@@ -89,7 +89,7 @@ func (s *switchover) start(first phase, id uint64) {
 }
 
 func (s *switchover) enter(next phase) {
-	s.phase, s.retry, s.until = next, retry{}, s.Now+s.SwitchoverTimeout
+	s.phase, s.retry, s.until = next, control.Retry{}, s.Now+s.SwitchoverTimeout
 	switch next {
 	case asking:
 		s.until += s.LinkTolerance / 4 // a standby that refuses in time gives the better reason
@@ -244,7 +244,7 @@ func (s *switchover) run() {
 		s.enter(waiting)
 		s.sendMarks()
 	}
-	if !s.repeats() || !s.retry.due(s.Now, s.retryLimit()) {
+	if !s.repeats() || !s.retry.Due(s.Now, firstRetry, s.retryLimit()) {
 		return
 	}
 	switch s.phase {
@@ -276,7 +276,7 @@ func (s *switchover) deadline() time.Duration {
 	case s.phase == idle:
 		return control.Never
 	case s.repeats():
-		return min(s.until, s.retry.at)
+		return min(s.until, s.retry.At)
 	}
 	return s.until
 }

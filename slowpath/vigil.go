@@ -30,7 +30,7 @@ type vigil struct {
 
 	inquiry   uint64 // the id of the open one, or zero
 	inquiryAt time.Duration
-	retry     retry
+	retry     control.Retry
 	unheard   bool // some witness has said so
 	// hearer last heard the active. Its word stands until it takes it back or
 	// falls silent.
@@ -82,9 +82,9 @@ func (v *vigil) deadline() time.Duration {
 
 func (v *vigil) inquire() {
 	if v.inquiry == 0 && v.Now >= v.inquiryAt || v.inquiry != 0 && v.Now >= v.inquiryAt+v.Tick() {
-		v.inquiry, v.inquiryAt, v.retry, v.unheard = v.nonce(), v.Now, retry{}, false
+		v.inquiry, v.inquiryAt, v.retry, v.unheard = v.nonce(), v.Now, control.Retry{}, false
 	}
-	if v.inquiry != 0 && v.retry.due(v.Now, inquiryGap) {
+	if v.inquiry != 0 && v.retry.Due(v.Now, firstRetry, inquiryGap) {
 		v.signalAll(wire.SignalInquire, v.inquiry, v.isWitness)
 	}
 }
