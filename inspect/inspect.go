@@ -14,6 +14,9 @@ type Status struct {
 	Role wire.Role `json:"role"`
 	// Term is the counter of the highest term known for the logical node.
 	Term uint32 `json:"term"`
+	// NoWitness is set while the mate is silent and the processor does not take
+	// over, because no witness answers either: it may be the one that is cut off.
+	NoWitness bool `json:"no_witness,omitempty"`
 	// Transport is "memory", or "AF_XDP" and the mode, as in "AF_XDP (generic)".
 	Transport string  `json:"transport"`
 	Planes    []Plane `json:"planes"`
@@ -128,6 +131,7 @@ const (
 	RoleChanged      EventKind = "role"
 	RolesOverlapped  EventKind = "overlap" // both mates were active for a while
 	SwitchoverFailed EventKind = "switchover-failed"
+	NoWitness        EventKind = "no-witness" // the field of Status has become true
 	PeerUp           EventKind = "peer-up"
 	PeerDown         EventKind = "peer-down"
 	PeerRestarted    EventKind = "peer-restarted"

@@ -3,6 +3,7 @@ package slowpath
 import (
 	"time"
 
+	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/wire"
 )
@@ -36,6 +37,10 @@ type vigil struct {
 	// falls silent.
 	hearer  *control.Peer
 	heardAt time.Duration
+
+	// answeredAt is when the mate was last not silent, or a witness answered.
+	answeredAt time.Duration
+	noWitness  bool // neither has happened for the link tolerance
 }
 
 func (v *vigil) carrierChanged() {
@@ -52,7 +57,7 @@ func (v *vigil) needed() bool {
 
 func (v *vigil) run() {
 	if !v.needed() {
-		v.prober = nil
+		v.prober, v.noWitness = nil, false
 		return
 	}
 	if v.prober == nil {
@@ -68,7 +73,24 @@ func (v *vigil) run() {
 	if v.prober.silent() && v.nobodyHears() && !v.switchover.arriving() {
 		v.election.takeOver("no active answers")
 	}
+	v.reportWitnesses()
 }
+
+// reportWitnesses leaves one event when only the lack of a witness prevents a
+// takeover, since nothing here ends that state: an operator may have to.
+func (v *vigil) reportWitnesses() {
+	if !v.prober.silent() {
+		v.answeredAt = v.Now
+	}
+	lacking := v.needed() && v.knewWitness && v.Now >= v.answeredAt+v.LinkTolerance
+	if lacking && !v.noWitness {
+		v.event(inspect.NoWitness, v.Self, "neither the mate nor a witness answers, so this processor may be cut off, and does not take over")
+	}
+	v.noWitness = lacking
+}
+
+// NoWitness reports whether only the lack of a witness prevents a takeover.
+func (p *Path) NoWitness() bool { return p.vigil.noWitness }
 
 func (v *vigil) deadline() time.Duration {
 	switch {
@@ -100,7 +122,7 @@ func (v *vigil) testified(witness *control.Peer, inquiry uint64, hears bool) {
 	if inquiry != v.inquiry || inquiry == 0 {
 		return
 	}
-	v.knewWitness = true
+	v.knewWitness, v.answeredAt = true, v.Now
 	if !hears {
 		if v.unheard = true; witness == v.hearer {
 			v.hearer = nil

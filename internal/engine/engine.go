@@ -178,7 +178,7 @@ func (e *Engine) Role() (wire.Role, wire.Term) { return e.env.Self.Status.Role, 
 func (e *Engine) Status() inspect.Status {
 	role, term := e.Role()
 	status := inspect.Status{
-		Addr: e.env.Addr, Role: role, Term: term.Counter(),
+		Addr: e.env.Addr, Role: role, Term: term.Counter(), NoWitness: e.Slow.NoWitness(),
 		Frames: e.env.Pool.Size(), FreeFrames: e.env.Pool.Free(), Counters: e.env.Counters.ByName(),
 	}
 	for _, plane := range e.port.planes {

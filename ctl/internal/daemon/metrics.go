@@ -48,6 +48,7 @@ var (
 	infoMetric       = describe("info", "Always 1.", "addr", "transport")
 	roleMetric       = describe("role", "1 for the processor's role, else 0.", "role")
 	termMetric       = describe("term", "The counter of the highest term known for the logical node.")
+	noWitnessMetric  = describe("no_witness", "1 while only the lack of a witness prevents a takeover.")
 	framesMetric     = describe("pool_frames", "The size of the frame pool.")
 	freeFramesMetric = describe("pool_free_frames", "Frames that neither the NIC nor a stream holds.")
 	eventsMetric     = describe("events_total", "Events since the start.")
@@ -103,6 +104,7 @@ func (s scrape) status(status inspect.Status) {
 		s.gauge(roleMetric, oneIf(role == status.Role), role.String())
 	}
 	s.gauge(termMetric, float64(status.Term))
+	s.gauge(noWitnessMetric, oneIf(status.NoWitness))
 	s.gauge(framesMetric, float64(status.Frames))
 	s.gauge(freeFramesMetric, float64(status.FreeFrames))
 	s.counter(eventsMetric, status.LastEvent)

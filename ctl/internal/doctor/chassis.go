@@ -26,6 +26,7 @@ const (
 	keyCure     = "give every card the same key file, then send its daemon SIGHUP"
 	addressCure = "give one of the two another --addr"
 	aloneCure   = "if there should be others, check the switch, and that all cards have the same vlan and ethertype"
+	witnessCure = "bring back its path to any other card; or, if you know that the mate is down, run midplanectl role active"
 	planeCure   = "see the carrier events in midplanectl events"
 	mtuCure     = "give every card and switch port the same MTU"
 
@@ -40,9 +41,12 @@ func (e *exam) checkDaemon(ctx context.Context, node *midplane.Node) {
 		e.add(Problem, "daemon", "read its log, and restart it", "%v", err)
 		return
 	}
-	if status.Role == midplane.Active || status.Role == midplane.Standby {
+	switch {
+	case status.NoWitness:
+		e.add(Problem, "daemon", witnessCure, "%v stays %v: its mate is silent, and no witness answers", status.Addr, status.Role)
+	case status.Role == midplane.Active, status.Role == midplane.Standby:
 		e.ok("daemon", "%v is %v in term %d", status.Addr, status.Role, status.Term)
-	} else {
+	default:
 		e.add(Problem, "daemon", "it hears nobody: "+carrierCure, "%v is %v", status.Addr, status.Role)
 	}
 	if strings.Contains(status.Transport, xdp.Generic.String()) {

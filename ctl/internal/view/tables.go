@@ -17,6 +17,9 @@ func Status(s inspect.Status) string {
 	node.Row("addr", s.Addr)
 	node.Row("role", s.Role)
 	node.Row("term", s.Term)
+	if s.NoWitness {
+		node.Row("no witness", "the mate is silent, and no takeover follows: see midplanectl doctor")
+	}
 	node.Row("transport", s.Transport)
 	node.Row("frames", fmt.Sprintf("%d free of %d", s.FreeFrames, s.Frames))
 
