@@ -25,6 +25,16 @@ func (c *codec) take(n int) []byte {
 	return b
 }
 
+// added is for a field that a layout has gained at its end. From a sender that
+// does not know of it, it reads as zero.
+func added[T any](c *codec, v *T, field func(*codec, *T)) {
+	if c.writing || len(c.bytes) > 0 {
+		field(c, v)
+	} else {
+		*v = *new(T)
+	}
+}
+
 func number[T ~uint8 | ~uint16 | ~uint32 | ~uint64](c *codec, v *T) {
 	size := bits.Len64(uint64(^T(0))) / 8
 	if c.writing {

@@ -190,6 +190,9 @@ type Data struct {
 	// Keep tells a group's members which frames to keep for each other, in case
 	// the sender dies. See [Data.Stable].
 	Keep uint8
+	// Spare is the three bits that mean nothing yet. They are kept, since the
+	// frame of a later release must be relayed just as it was sealed.
+	Spare uint8
 }
 
 // keepUnit is how many frames each step of Keep stands for.
@@ -214,6 +217,8 @@ const (
 	flagActive = 4 << iota
 	flagAckNow
 	flagRequest
+
+	spareShift = 5
 )
 
 func flagIf(set bool, flag byte) byte {
@@ -229,7 +234,7 @@ func (d *Data) Put(body []byte) {
 	binary.BigEndian.PutUint32(b, d.Term)
 	binary.BigEndian.PutUint16(b[4:], d.Lead)
 	b[6] = d.Keep
-	b[7] = byte(d.Priority) | flagIf(d.Active, flagActive) | flagIf(d.AckNow, flagAckNow) | flagIf(d.Request, flagRequest)
+	b[7] = d.Spare<<spareShift | byte(d.Priority) | flagIf(d.Active, flagActive) | flagIf(d.AckNow, flagAckNow) | flagIf(d.Request, flagRequest)
 }
 
 // ParseData reads the Data header of a body that [Header.Parse] returned.
@@ -242,6 +247,7 @@ func ParseData(body []byte) Data {
 		Priority:  Priority(b[7]) & MaxPriority,
 		Request:   b[7]&flagRequest != 0,
 		AckNow:    b[7]&flagAckNow != 0,
+		Spare:     b[7] >> spareShift,
 	}
 }
 

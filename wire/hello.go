@@ -19,7 +19,12 @@ type Hello struct {
 	Status    Status
 	// HangMillis is the sender's hang timeout, which its watchers must allow it.
 	HangMillis uint32
+	Abilities  Abilities
 }
+
+// Abilities has a bit for each feature that not every release has, and that a
+// peer must know of before it counts on it. None is assigned yet.
+type Abilities uint64
 
 func (h *Hello) fields(c *codec) {
 	c.array(h.Incarnation[:])
@@ -30,6 +35,7 @@ func (h *Hello) fields(c *codec) {
 	list(c, &h.MACs, func(m *MAC, c *codec) { c.array(m[:]) })
 	h.Status.fields(c)
 	number(c, &h.HangMillis)
+	added(c, &h.Abilities, number)
 }
 
 // Put writes h into its place in body, and returns where it ends.

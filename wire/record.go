@@ -7,7 +7,8 @@ import (
 
 // A control frame's body is the header, the receiver's [Tag], and records. A
 // record is a type, a two-byte length and fields. Readers skip unknown types
-// and surplus fields, so that cards can be upgraded one at a time.
+// and surplus fields, and take added fields that are absent for zero, so that
+// cards can be upgraded one at a time.
 const (
 	ControlHeaderSize = HeaderSize + 8
 	recordHeaderSize  = 3

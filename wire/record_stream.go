@@ -149,7 +149,14 @@ type Ack struct {
 	Keeping bool
 	Slowest uint32  // the id of the process that is furthest behind
 	Ranges  []Range // frames beyond Received that have arrived too
+	// Unread is set while an application has yet to consume the notice that
+	// began the session.
+	Unread bool
 }
+
+// Stuck reports whether the member has the frame at Limit, but no memory for
+// the message that begins in it.
+func (a *Ack) Stuck() bool { return a.Limit.Before(a.Received) }
 
 // Type returns [TypeAck].
 func (*Ack) Type() RecordType { return TypeAck }
@@ -164,6 +171,7 @@ func (a *Ack) fields(c *codec) {
 	c.flag(&a.Keeping)
 	number(c, &a.Slowest)
 	list(c, &a.Ranges, (*Range).fields)
+	added(c, &a.Unread, (*codec).flag)
 }
 
 // A Nak asks for missing frames.
@@ -188,6 +196,10 @@ type Poll struct {
 	Flush  uint64
 	Stable Seq // every member has the frames before it
 }
+
+// GrantsTurn reports whether the member, which is stuck at the frame Next, may
+// use all its memory for the message that begins there.
+func (p *Poll) GrantsTurn() bool { return p.Next.Before(p.Stable) }
 
 // Type returns [TypePoll].
 func (*Poll) Type() RecordType { return TypePoll }

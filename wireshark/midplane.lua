@@ -108,7 +108,8 @@ local layouts = {
 		{ name = "active", type = "bool", size = 1, mask = 0x04, stay = true },
 		{ name = "priority", type = "Priority", size = 1, mask = 0x03, stay = true },
 		{ name = "request", type = "bool", size = 1, mask = 0x10, stay = true },
-		{ name = "acknow", type = "bool", size = 1, mask = 0x08, stay = false },
+		{ name = "acknow", type = "bool", size = 1, mask = 0x08, stay = true },
+		{ name = "spare", type = "uint8", size = 1, mask = 0xe0, stay = false },
 	},
 	["datagram"] = {
 		{ name = "to", type = "Tag", size = 8 },
@@ -134,6 +135,7 @@ local layouts = {
 		{ name = "status.claim", type = "uint64", size = 8 },
 		{ name = "status.switching", type = "bool", size = 1 },
 		{ name = "hangmillis", type = "uint32", size = 4 },
+		{ name = "abilities", type = "Abilities", size = 8, added = true },
 	},
 	["signal"] = {
 		{ name = "kind", type = "SignalKind", size = 1 },
@@ -214,6 +216,7 @@ local layouts = {
 			{ name = "ranges.first", type = "Seq", size = 8 },
 			{ name = "ranges.count", type = "uint16", size = 2 },
 		} },
+		{ name = "unread", type = "bool", size = 1, added = true },
 	},
 	["nak"] = {
 		{ name = "lane", type = "Lane", size = 4 },
@@ -381,7 +384,9 @@ end
 -- they end, or nil if that is beyond stop.
 local function add_layout(tree, layout, tvb, offset, stop, values)
 	for _, item in ipairs(layout) do
-		if offset + item.size > stop then
+		if item.added and offset == stop then -- from an earlier release
+			break
+		elseif offset + item.size > stop then
 			return nil
 		end
 		local range = tvb(offset, item.size)

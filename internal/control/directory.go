@@ -32,6 +32,7 @@ type Peer struct {
 	Station     Station
 	MTU         int
 	HangTimeout time.Duration
+	Abilities   wire.Abilities
 	Status      wire.Status
 	Route       *Route
 

@@ -220,7 +220,7 @@ func (in *inlet) helloFrame(plane int, source wire.MAC, body []byte) {
 	if hello.Claiming && h.Source != in.env.Addr {
 		return
 	}
-	sender := &control.Peer{Addr: h.Source, Incarnation: hello.Incarnation, MTU: int(hello.MTU)}
+	sender := &control.Peer{Addr: h.Source, Incarnation: hello.Incarnation, MTU: int(hello.MTU), Abilities: hello.Abilities}
 	sender.HangTimeout = time.Duration(hello.HangMillis) * time.Millisecond
 	if known := in.env.Peers[h.Source]; known != nil && known.Incarnation == hello.Incarnation {
 		sender.Seals = known.Seals

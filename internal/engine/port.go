@@ -239,7 +239,7 @@ func (p *port) Hello(to control.Station, hello *wire.Hello) {
 		for i, plane := range p.planes {
 			p.macs[i] = plane.mac
 		}
-		hello.Incarnation, hello.Status = p.Self.Incarnation, p.Self.Status
+		hello.Incarnation, hello.Status, hello.Abilities = p.Self.Incarnation, p.Self.Status, p.Self.Abilities
 		hello.MTU, hello.MACs = uint16(p.Self.MTU), p.macs[:len(p.planes)]
 		hello.HangMillis = uint32(p.HangTimeout.Milliseconds())
 		p.transmit(to, frame, p.close(frame, wire.KindHello, hello.Put(p.Body(frame)), nil))

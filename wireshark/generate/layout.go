@@ -17,6 +17,7 @@ type part struct {
 	name   string
 	value  any // points to the zero struct that encode writes
 	encode func() []byte
+	added  int // how many of the last bytes an earlier release may leave out
 }
 
 type field struct {
@@ -24,30 +25,58 @@ type field struct {
 	offset, size int
 	mask         byte    // the bits that it has in its first byte
 	element      []field // of a list
+	added        bool
 }
 
 func parts() []part {
 	header, data, datagram, hello := new(wire.Header), new(wire.Data), new(wire.Datagram), new(wire.Hello)
 	all := []part{
-		{"header", header, inBody(header.Put)},
-		{wire.KindData.String(), data, inBody(data.Put)},
-		{wire.KindDatagram.String(), datagram, inBody(func(body []byte) { datagram.Put(body) })},
-		{wire.KindHello.String(), hello, inBody(func(body []byte) { hello.Put(body) })},
+		{"header", header, inBody(header.Put), 0},
+		{wire.KindData.String(), data, inBody(data.Put), 0},
+		{wire.KindDatagram.String(), datagram, inBody(func(body []byte) { datagram.Put(body) }), 0},
+		{wire.KindHello.String(), hello, func() []byte { return helloBody(hello) }, addedToHello()},
 	}
 	for t := range byte(math.MaxUint8) {
 		const fieldsSize = wire.MinMTU // enough zeros for any record
-		body := binary.BigEndian.AppendUint16(append(make([]byte, wire.ControlHeaderSize), t), fieldsSize)
-		for record, err := range new(wire.RecordReader).Records(append(body, make([]byte, fieldsSize+wire.TagSize)...)) {
-			if err != nil {
-				panic(err) // no record is longer than the smallest MTU
-			}
-			all = append(all, part{record.Type().String(), record, func() []byte {
-				encoded := new(wire.RecordWriter).Append(nil, record)
-				return encoded[3:] // the type and the length are no fields
-			}})
+		record := zeroRecord(t, fieldsSize)
+		if record == nil {
+			continue
 		}
+		encode := func() []byte { return new(wire.RecordWriter).Append(nil, record)[3:] } // the type and the length are no fields
+		added := dispensable(len(encode()), func(size int) bool { return zeroRecord(t, size) != nil })
+		all = append(all, part{record.Type().String(), record, encode, added})
 	}
 	return all
+}
+
+// zeroRecord returns the record of that type that so many zeros make, or nil.
+func zeroRecord(t byte, size int) wire.Record {
+	body := binary.BigEndian.AppendUint16(append(make([]byte, wire.ControlHeaderSize), t), uint16(size))
+	for record := range new(wire.RecordReader).Records(append(body, make([]byte, size+wire.TagSize)...)) {
+		return record
+	}
+	return nil
+}
+
+func helloBody(hello *wire.Hello) []byte {
+	body := make([]byte, wire.MinMTU)
+	return body[:hello.Put(body)]
+}
+
+func addedToHello() int {
+	body := helloBody(&wire.Hello{MTU: wire.MinMTU, MACs: make([]wire.MAC, 1)})
+	return dispensable(len(body), func(size int) bool {
+		return size >= wire.HeaderSize && new(wire.Hello).Parse(body[:size+wire.TagSize]) == nil
+	})
+}
+
+// dispensable returns how far short of size the shortest readable encoding is.
+func dispensable(size int, readable func(size int) bool) int {
+	shortest := 0
+	for !readable(shortest) {
+		shortest++
+	}
+	return size - shortest
 }
 
 func inBody(put func(body []byte)) func() []byte {
@@ -101,6 +130,6 @@ func (p part) locate(name string, value reflect.Value) field {
 	for before[f.offset] == after[f.offset] {
 		f.offset++
 	}
-	f.mask = before[f.offset] ^ after[f.offset]
+	f.mask, f.added = before[f.offset]^after[f.offset], f.offset >= len(before)-p.added
 	return f
 }

@@ -101,6 +101,9 @@ func writeFields(b *bytes.Buffer, indent string, fields []field) {
 		if shared || i > 0 && fields[i-1].offset == f.offset {
 			fmt.Fprintf(b, ", mask = %#02x, stay = %t", f.mask, shared)
 		}
+		if f.added {
+			b.WriteString(", added = true")
+		}
 		if f.element != nil {
 			b.WriteString(", element = {\n")
 			writeFields(b, indent+"\t", f.element)
