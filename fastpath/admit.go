@@ -33,7 +33,7 @@ func (p *Path) joinOffered(from *control.Peer, j *wire.Join) {
 	}
 	if reason != wire.ReasonNone {
 		if reason == wire.ReasonWrongRole || reason == wire.ReasonFenced {
-			p.Slow.Misled(from)
+			p.Slow.CorrectRole(from)
 		}
 		p.Wire.Send(from, &wire.Leave{Session: j.Session, Reason: reason, Refused: true})
 		return

@@ -88,10 +88,10 @@ func (p *Path) Datagrams(from *control.Peer, d *wire.Datagram, frame ring.Frame,
 		p.Counters[control.DroppedMalformed]++
 	case from.Fenced(d.Authority):
 		p.Counters[control.DroppedFenced]++
-		p.Slow.Misled(from)
+		p.Slow.CorrectRole(from)
 	case !p.serves(d.Target):
 		p.Counters[control.DroppedDatagram] += uint64(count)
-		p.Slow.Misled(from)
+		p.Slow.CorrectRole(from)
 	case len(listeners) == 0 || !listeners[0].hasRoomForDatagrams():
 		p.Counters[control.DroppedDatagram] += uint64(count)
 	default:

@@ -131,7 +131,7 @@ func (in *inbound) report() {
 
 func (in *inbound) sayLeave() {
 	if in.reason == wire.ReasonWrongRole {
-		in.path.Slow.Misled(in.peer)
+		in.path.Slow.CorrectRole(in.peer)
 	}
 	in.path.Wire.Send(in.peer, &wire.Leave{Session: in.session(), Reason: in.reason, Consumed: in.mark().Consumed, Abandoned: in.abandoned})
 }

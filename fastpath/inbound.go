@@ -112,7 +112,7 @@ func (p *Path) Data(from *control.Peer, seal *wire.Seal, h *wire.Header, frame r
 func (in *inbound) admits(authority wire.Authority) bool {
 	in.peer.Heard++
 	if in.group != 0 && in.peer.Fenced(authority) {
-		in.path.Slow.Misled(in.peer)
+		in.path.Slow.CorrectRole(in.peer)
 		in.freeze(wire.ReasonFenced)
 		return false
 	}

@@ -46,7 +46,7 @@ func (in *inbound) unpack(s *slot) bool {
 	if !in.waiting {
 		if in.group == 0 && in.peer.Fenced(s.header.Authority) {
 			in.path.Counters[control.DroppedFenced]++
-			in.path.Slow.Misled(in.peer)
+			in.path.Slow.CorrectRole(in.peer)
 			in.leave(wire.ReasonFenced)
 			return false
 		}

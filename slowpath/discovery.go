@@ -134,7 +134,7 @@ func (p *Path) Hello(sender *control.Peer, h *wire.Hello, seq wire.Seq) {
 		p.links.heard(known)
 		p.routes.observe(known, h.Status, p.Uses(control.ByHello))
 		if h.Status.Role.HoldsTerm() && h.Status.Term < known.Route.Term { // with no link, nothing else would tell it
-			p.Misled(known)
+			p.CorrectRole(known)
 		}
 	case !d.spend(sender.Addr, h.Answer):
 		d.challenge(sender, h.Challenge)

@@ -186,8 +186,8 @@ func (p *Path) Goodbye() {
 // NeedLinks implements [control.SlowPath].
 func (p *Path) NeedLinks(node wire.Addr) { p.links.need(node) }
 
-// Misled implements [control.SlowPath].
-func (p *Path) Misled(peer *control.Peer) {
+// CorrectRole implements [control.SlowPath].
+func (p *Path) CorrectRole(peer *control.Peer) {
 	if peer != p.Self && p.Uses(control.ByRoleUpdate) {
 		p.signal(peer, wire.SignalRoleUpdate, 0)
 	}

@@ -117,8 +117,8 @@ type FastPath interface {
 type SlowPath interface {
 	// NeedLinks says that there is data for a logical node.
 	NeedLinks(node wire.Addr)
-	// Misled says that a peer is wrong about a role or a term.
-	Misled(peer *Peer)
+	// CorrectRole tells this processor's status to a peer that is wrong about a role or a term.
+	CorrectRole(peer *Peer)
 	// ProbeRole asks a peer to speak up unless it is in the given role.
 	ProbeRole(peer *Peer, assumed wire.Role)
 }
