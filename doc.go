@@ -15,5 +15,6 @@
 // Within a stream messages arrive whole, in order and once. A message is
 // consumed when its receiver has finished with it, and a sender keeps it until
 // then. Loss is never silent: [Sender.Flush] names who may have missed what,
-// and a receiver gets a [GapError] before the next message.
+// and a receiver gets a [GapError] before the next message. Receiving goes on
+// after a gap, so a loop should too: see the example of [Node.NewGroup].
 package midplane

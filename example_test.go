@@ -43,9 +43,14 @@ func ExampleNode_NewGroup() {
 	}
 
 	for msg, err := range sub.Messages(ctx) {
+		if gap, ok := errors.AsType[*midplane.GapError](err); ok {
+			log.Print(gap) // the one error after which messages go on
+			continue
+		}
 		orExit(err)
 		fmt.Printf("route %d from %v: %s\n", msg.ID, msg.From, msg.Data)
 		if msg.ID == 2 {
+			orExit(sub.Ack(msg)) // or leaving the loop leaves it unconsumed
 			break
 		}
 	}
@@ -72,6 +77,7 @@ func ExampleNode_Connect() {
 		for msg, err := range svc.Messages(ctx) {
 			orExit(err)
 			fmt.Printf("%v: %s\n", mates[i].Addr(), msg.Data)
+			orExit(svc.Ack(msg))
 			break
 		}
 		orExit(mates[i].Switchover(ctx))
@@ -97,6 +103,10 @@ func ExampleReceiver_Receive() {
 	batch := make([]midplane.Message, 64)
 	for stored := 0; stored < 3; {
 		n, err := svc.Receive(ctx, batch)
+		if gap, ok := errors.AsType[*midplane.GapError](err); ok {
+			log.Print(gap)
+			continue
+		}
 		orExit(err)
 		for _, msg := range batch[:n] {
 			fmt.Printf("store %s\n", msg.Data)
@@ -126,6 +136,7 @@ func ExampleSender_Claim() {
 	for msg, err := range svc.Messages(ctx) {
 		orExit(err)
 		fmt.Printf("%s\n", msg.Data)
+		orExit(svc.Ack(msg))
 		break
 	}
 	// Output: inlet 31 C

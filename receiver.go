@@ -82,10 +82,13 @@ func (r *Receiver) adoptInbox() {
 
 func (r *Receiver) hasItem() bool { return !r.inbox.Lapsed.Load() && r.consumer.Ready() }
 
-// Messages yields messages as they come. Each is consumed when the loop's body
-// ends, even by break or return, unless it panics or calls PutBack.
+// Messages yields messages as they come. Each is consumed when the loop goes on
+// to the next. Leaving the loop by break, return, goto or panic is like PutBack:
+// the message in hand stays unconsumed, unless the body has called Ack, or has
+// answered it with Reply.
 //
-// After a [*GapError] the loop goes on. Any other error is the last item.
+// After a [*GapError] the loop goes on. A gap is told once, even if the body then
+// leaves, unless it panics or calls PutBack. Any other error is the last item.
 func (r *Receiver) Messages(ctx context.Context) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
 		if err := r.enter(true); err != nil {
@@ -95,7 +98,7 @@ func (r *Receiver) Messages(ctx context.Context) iter.Seq2[Message, error] {
 		inHand := false
 		defer func() {
 			if inHand {
-				r.giveBack()
+				r.settle(r.answered())
 			}
 			r.exit()
 		}()
@@ -115,12 +118,28 @@ func (r *Receiver) Messages(ctx context.Context) iter.Seq2[Message, error] {
 			}
 			inHand, r.putBack = true, false
 			more = yield(r.current, r.gap) && (r.special || r.yieldRun(ctx, yield))
-			if inHand = false; r.putBack {
-				r.giveBack()
-			} else {
-				r.consume(r.consumer.Position())
-			}
+			inHand = false
+			r.settle(more || r.gap != nil || r.answered())
 		}
+	}
+}
+
+// answered reports whether the message in hand is a request that has had its reply.
+func (r *Receiver) answered() bool { return r.current.Request && !r.requests.awaits(&r.current) }
+
+// settle consumes a loop's item in hand, or gives it back.
+func (r *Receiver) settle(finished bool) {
+	c := &r.consumer
+	if finished = finished && !r.putBack; finished && !r.special {
+		c.Consume(c.Position())
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if finished || r.inbox.Cursors.Consumed() == c.Position() {
+		r.consume(c.Position())
+	} else {
+		r.giveBack()
 	}
 }
 
@@ -197,18 +216,21 @@ func (r *Receiver) fill(batch []Message) (n int, err error) {
 	return n, nil
 }
 
-// Ack consumes a message from this receiver's Receive, and all before it. For any
-// other message it does nothing.
+// Ack consumes a message from this receiver's Receive, and all before it, or the
+// one that its Messages loop has in hand. For any other message it does nothing.
 func (r *Receiver) Ack(m Message) error {
 	r.mu.Lock()
 	switch {
 	case r.closed.Load():
 		r.mu.Unlock()
 		return ErrClosed
-	case r.looping:
-		r.mu.Unlock()
-		return errBusyReceiver
-	case m.From != 0 && m.inboxID == r.inboxID && r.consumer.Holds(m.position):
+	case m.From == 0 || m.inboxID != r.inboxID:
+	case r.looping: // the consumer is the loop's, which finds this in the cursors
+		r.ignoreRequests(m.position)
+		if r.inbox.Cursors.ConsumeNext(m.position) && r.poisons {
+			poison(m.Data)
+		}
+	case r.consumer.Holds(m.position):
 		r.consume(m.position)
 	}
 	kick := r.consumer.Urgent()
@@ -328,17 +350,16 @@ func (r *Receiver) consume(position uint32) {
 	if r.asked {
 		r.ignoreRequests(position)
 	}
-	if r.consumer.Consume(position); r.poisons {
-		r.poison()
+	r.consumer.Consume(position)
+	for len(r.lent) > 0 && !r.consumer.Holds(r.lent[0].position) {
+		poison(r.lent[0].Data)
+		r.lent = r.lent[1:]
 	}
 }
 
-func (r *Receiver) poison() {
-	for len(r.lent) > 0 && !r.consumer.Holds(r.lent[0].position) {
-		for i := range r.lent[0].Data {
-			r.lent[0].Data[i] = 0xdd
-		}
-		r.lent = r.lent[1:]
+func poison(data []byte) {
+	for i := range data {
+		data[i] = 0xdd
 	}
 }
 
@@ -348,4 +369,7 @@ func (r *Receiver) giveBack() {
 	}
 	r.requests.take(&r.current)
 	r.consumer.PutBack()
+	// A late Ack must not consume the message while it is not in hand.
+	r.inboxID = lastInboxID.Add(1)
+	r.current.inboxID = r.inboxID
 }

@@ -77,6 +77,13 @@ func (q *requests) take(m *Message) (request, bool) {
 	return q.takeFirst(func(r request) bool { return m.Request && r.position == m.position && r.inboxID == m.inboxID })
 }
 
+// awaits reports whether m is open.
+func (q *requests) awaits(m *Message) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return slices.ContainsFunc(q.open, func(r request) bool { return r.position == m.position && r.inboxID == m.inboxID })
+}
+
 func (q *requests) takeFirst(chosen func(request) bool) (request, bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -59,9 +60,9 @@ func (w workshop) multicastInGo(b *testing.B, count, size int) time.Duration {
 	consumer, ctx := errgroup.WithContext(b.Context())
 	consumer.Go(func() error {
 		left := count
-		for _, err := range receiver.Messages(ctx) {
+		for m, err := range receiver.Messages(ctx) {
 			if left--; left == 0 || err != nil {
-				return err
+				return errors.Join(err, receiver.Ack(m))
 			}
 		}
 		return nil

@@ -120,7 +120,8 @@ The command runs once for each request, one at a time, with the request on its
 standard input. Its standard output is the reply. If it exits with other than 0,
 the status and its standard error are the error. MIDPLANE_FROM is the caller's
 address, and MIDPLANE_REPEAT is 1 if the request may have been handled before.
-A plain message, as from send, runs the command too, and gets no reply.`, 2, math.MaxInt,
+A plain message, as from send, runs the command too, and gets no reply. If the
+command fails, that message stays unconsumed, and answer exits 1.`, 2, math.MaxInt,
 		func(cmd *cobra.Command, args []string, dial dialer) error {
 			if err := checkName(args[0]); err != nil {
 				return err

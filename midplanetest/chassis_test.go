@@ -71,6 +71,9 @@ func (l *link) expect(text string) (m midplane.Message) {
 		if err != nil || string(m.Data) != text {
 			l.Fatalf("got %q and %v, want %q", m.Data, err, text)
 		}
+		if err := l.svc.Ack(m); err != nil {
+			l.Fatal(err)
+		}
 		break
 	}
 	return m

@@ -107,6 +107,7 @@ func TestUnit(t *testing.T) {
 		if must(t, err); string(m.Data) != "hello" {
 			t.Errorf("received %q", m.Data)
 		}
+		must(t, receiver.Ack(m))
 		break
 	}
 	must(t, group.Flush(ctx))

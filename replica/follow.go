@@ -54,9 +54,8 @@ func (f *follower) run(ctx context.Context, beacons *midplane.Sender) error {
 	helpers.Go(func() { end(f.hearAnswers(session, name, &promise)) })
 	for m, err := range records.Messages(session) {
 		if err := f.take(m, err); err != nil {
-			records.PutBack() // a record that is not applied is never confirmed
 			end(err)
-			break
+			break // a record that is not applied is never confirmed
 		}
 	}
 	helpers.Wait()

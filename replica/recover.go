@@ -121,7 +121,7 @@ func (r *replica) fetch(ctx context.Context, session uint64) (whole bool, err er
 			break
 		}
 		if f.restored {
-			return f.whole, nil
+			return f.whole, parts.Ack(m)
 		}
 		stall.Reset(maxStall)
 	}

@@ -43,6 +43,11 @@ func (c *Cursors) Move(generation, from, to uint32) bool {
 // Consume marks every item before position as consumed.
 func (c *Cursors) Consume(position uint32) { c.consumed.Store(position) }
 
+// ConsumeNext is Consume for one item. It fails unless that is the first unconsumed.
+func (c *Cursors) ConsumeNext(position uint32) bool {
+	return c.consumed.CompareAndSwap(position-1, position)
+}
+
 // Return says that the item at position was seen and put back. It is late if
 // a revocation counted it as taken: it will be skipped, and Consume passing it
 // is not to count.

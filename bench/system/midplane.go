@@ -118,8 +118,11 @@ func (e *midplaneEndpoint) Push() error { return nil }
 
 func (e *midplaneEndpoint) Receive(handle func([]byte) bool) error {
 	for message, err := range e.receiver.Messages(e.ctx) {
-		if err != nil || !handle(message.Data) {
+		if err != nil {
 			return err
+		}
+		if !handle(message.Data) {
+			return e.receiver.Ack(message)
 		}
 	}
 	return nil

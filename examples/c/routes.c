@@ -44,7 +44,12 @@ static void receive_routes(midplane_node node, int count)
 	check(midplane_subscribe(node, "routes", &routes));
 	while (count > 0) {
 		midplane_message batch[BATCH];
-		int n = check(midplane_receive(routes, batch, BATCH, PATIENCE_MS));
+		int n = midplane_receive(routes, batch, BATCH, PATIENCE_MS);
+		if (n == MIDPLANE_GAP) { /* the one error after which messages go on */
+			fprintf(stderr, "routes: %s\n", midplane_last_error());
+			continue;
+		}
+		check(n);
 		for (int i = 0; i < n; i++)
 			printf("%.*s from %s\n", (int)batch[i].size, (const char *)batch[i].data, batch[i].from);
 		check(midplane_ack(routes, (size_t)n));

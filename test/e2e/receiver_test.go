@@ -78,16 +78,19 @@ func TestALoopStopsExactlyInTheMiddleOfAFrame(t *testing.T) {
 				if r.ok(err); m.ID != want || string(m.Data) != strconv.FormatUint(want, 10) || m.Repeat != again {
 					r.Fatalf("got message %d, %q, with Repeat %v; want %d with %v", m.ID, m.Data, m.Repeat, want, again)
 				}
-				switch again = !again && (want%11 == 0 || want%13 == 0); {
+				switch again = !again && (want%11 == 0 || want%13 == 0 || want%19 == 0); {
 				case again && want%11 == 0:
 					sub.PutBack()
 					continue
+				case again && want%19 == 0:
+					return
 				case again:
 					panic("the handler failed")
 				case want%17 == 0:
 					cancel()
 				}
 				if want++; want%7 == 0 || want == count {
+					r.ok(sub.Ack(m))
 					break
 				}
 			}

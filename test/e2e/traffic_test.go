@@ -65,8 +65,11 @@ func (s sizing) consume(ctx context.Context, receiver *midplane.Receiver, first,
 		if m.Repeat {
 			return fmt.Errorf("message %d is flagged as a repeat", m.ID)
 		}
-		if err := s.check(m, id); err != nil || id == last {
+		if err := s.check(m, id); err != nil {
 			return err
+		}
+		if id == last {
+			return receiver.Ack(m)
 		}
 		id++
 	}
@@ -126,8 +129,12 @@ func (r *rig) during(sender *midplane.Sender, receiver *midplane.Receiver, fault
 // nextOf consumes one item, and returns a copy.
 func nextOf(ctx context.Context, receiver *midplane.Receiver) (m midplane.Message, err error) {
 	for m, err = range receiver.Messages(ctx) {
-		m.Data = bytes.Clone(m.Data)
-		break
+		if err != nil {
+			break
+		}
+		kept := m
+		kept.Data = bytes.Clone(m.Data)
+		return kept, receiver.Ack(m)
 	}
 	return m, err
 }

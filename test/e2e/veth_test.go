@@ -153,6 +153,7 @@ func TestEightSendersOfTheLargestMessageToOneReceiver(t *testing.T) {
 			t.Fatalf("the message of %v came twice", m.From)
 		}
 		if senders[m.From] = true; len(senders) == 8 {
+			r.ok(svc.Ack(m))
 			break
 		}
 	}

@@ -117,7 +117,7 @@ func (a *agent) installRoutes(ctx context.Context, count int) (result answer, er
 		}
 		result.Checksum = crc32.Update(result.Checksum, castagnoli, route.Data)
 		if result.Count++; result.Count == count {
-			break
+			return result, fib.Ack(route)
 		}
 		if result.Count%step == 0 {
 			if err := a.tell(report{Installed: result.Count}); err != nil {

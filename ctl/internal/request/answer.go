@@ -23,7 +23,8 @@ const (
 )
 
 // Answer runs a command for each message, until ctx ends. A message whose
-// command is interrupted is left for the next receiver.
+// command is interrupted is left for the next receiver. So is a plain message whose
+// command fails, and Answer then fails too: its sender takes consumed for handled.
 func Answer(ctx context.Context, receiver *midplane.Receiver, command []string, notify pipe.Notifier) error {
 	for m, err := range receiver.Messages(ctx) {
 		switch _, gap := errors.AsType[*midplane.GapError](err); {
@@ -35,12 +36,13 @@ func Answer(ctx context.Context, receiver *midplane.Receiver, command []string, 
 		}
 		reply, failure := run(ctx, command, m)
 		if failure != nil && interrupted(ctx, failure) {
-			receiver.PutBack()
 			return ctx.Err()
 		}
-		if !m.Request { // its sender takes consumed for handled, and hears nothing else
-			if failure != nil {
-				notify("the command failed on message %d from %v: %v", m.ID, m.From, failure)
+		if !m.Request {
+			if failure != nil && !m.Datagram {
+				return fmt.Errorf("the command failed on message %d from %v, which stays unconsumed: %w", m.ID, m.From, failure)
+			} else if failure != nil {
+				notify("the command failed on a datagram from %v: %v", m.From, failure)
 			}
 			continue
 		}
