@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"os"
@@ -9,23 +9,24 @@ import (
 	"testing"
 
 	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/test/internal/rig"
 )
 
 func TestDemoOverAFXDP(t *testing.T) {
 	labtest.Require(t)
-	contains(t, start(t, "demo").exits(0), "transport: AF_XDP (", "installed  1000000 routes", "planned switchover", "kill -9", "Nothing was lost")
+	rig.Contains(t, rig.Start(t, "demo").Exits(0), "transport: AF_XDP (", "installed  1000000 routes", "planned switchover", "kill -9", "Nothing was lost")
 }
 
 func TestDemoWithoutPrivileges(t *testing.T) {
-	contains(t, startUnprivileged(t, "demo", "--routes", "100000").exits(0), "transport: memory", "run as root", "Nothing was lost")
+	rig.Contains(t, rig.Launch(t, rig.Unprivileged(t, "demo", "--routes", "100000")).Exits(0), "transport: memory", "run as root", "Nothing was lost")
 }
 
 func TestInterruptedDemoLeavesNoProcess(t *testing.T) {
 	labtest.Require(t)
-	demo := start(t, "demo", "--routes", "2000000000")
-	demo.awaitComplaint("%")
+	demo := rig.Start(t, "demo", "--routes", "2000000000")
+	demo.AwaitComplaint("%")
 	// The cards share its standard error, so the wait ends only when they have.
-	demo.signal(syscall.SIGINT).exits(1, "interrupt")
+	demo.Signal(syscall.SIGINT).Exits(1, "interrupt")
 }
 
 func TestWrongUseExitsTwo(t *testing.T) {
@@ -59,21 +60,21 @@ func TestWrongUseExitsTwo(t *testing.T) {
 		"lab fault 1.1.1 loss 5":     "percent sign",
 		"lab up --cards 1.1.1,1.1.1": "its own address",
 	} {
-		cmd := exec.Command(binary, strings.Fields(line)...)
+		cmd := exec.Command(rig.Midplanectl(t), strings.Fields(line)...)
 		cmd.Env = append(os.Environ(), "MIDPLANE_SOCKET="+nowhere, "MIDPLANE_LAB="+nowhere)
-		same(t, launch(t, cmd).exits(2, complaint, "--help"), "")
+		rig.Same(t, rig.Launch(t, cmd).Exits(2, complaint, "--help"), "")
 	}
 }
 
 func TestKeygenAndConfigCheck(t *testing.T) {
 	t.Parallel()
-	dir := shortTempDir(t)
+	dir := rig.TempDir(t)
 	key, file := filepath.Join(dir, "chassis.key"), filepath.Join(dir, "midplane.toml")
-	start(t, "keygen", key).exits(0)
-	start(t, "keygen", key).exits(1, "never overwritten")
-	must(t, os.WriteFile(file, []byte("iface = 'eth0'\naddr = '1.2.1'\nkey = 'chassis.key'\n"), 0o600))
-	contains(t, start(t, "config", "check", file).exits(0), "ok: 1.2.1")
-	must(t, os.Chmod(key, 0o640))
-	start(t, "config", "check", file).exits(1, "line 3", "chmod 600")
-	contains(t, start(t, "version").exits(0), "wire format 1")
+	rig.Start(t, "keygen", key).Exits(0)
+	rig.Start(t, "keygen", key).Exits(1, "never overwritten")
+	rig.Must(t, os.WriteFile(file, []byte("iface = 'eth0'\naddr = '1.2.1'\nkey = 'chassis.key'\n"), 0o600))
+	rig.Contains(t, rig.Start(t, "config", "check", file).Exits(0), "ok: 1.2.1")
+	rig.Must(t, os.Chmod(key, 0o640))
+	rig.Start(t, "config", "check", file).Exits(1, "line 3", "chmod 600")
+	rig.Contains(t, rig.Start(t, "version").Exits(0), "wire format 1")
 }

@@ -1,17 +1,18 @@
-package main
+package capi
 
 import (
 	"debug/elf"
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/midplane-net/midplane"
+	"github.com/midplane-net/midplane/test/internal/rig"
 )
 
 func TestLibrary(t *testing.T) {
@@ -19,11 +20,13 @@ func TestLibrary(t *testing.T) {
 	t.Run("exports", w.testExports)
 	t.Run("header", w.testHeader)
 	t.Run("lab", func(t *testing.T) {
-		w.startLab(t, "1.1.1,1.1.2,1.2.1")
-		t.Run("example", w.testExample)
+		c := rig.NewLab(t, "1.1.1,1.1.2,1.2.1")
+		t.Run("example", func(t *testing.T) { w.testExample(t, &rig.Lab{T: t, Dir: c.Dir}) })
 		api := w.compile(t, "testdata/api.c", "cc")
 		for _, scenario := range []string{"misuse", "sizes", "unconsumed", "event_loop", "loss", "requests", "roles", "signals"} {
-			t.Run(scenario, func(t *testing.T) { run(t, api, scenario, w.socket("1.1.1"), w.socket("1.1.2"), w.socket("1.2.1")) })
+			t.Run(scenario, func(t *testing.T) {
+				rig.Launch(t, exec.Command(api, scenario, c.Socket("1.1.1"), c.Socket("1.1.2"), c.Socket("1.2.1"))).Exits(0)
+			})
 		}
 	})
 }
@@ -36,7 +39,7 @@ func (w workshop) testExports(t *testing.T) {
 	defer func() { _ = library.Close() }()
 	symbols, noSymbols := library.DynamicSymbols()
 	soname, noSoname := library.DynString(elf.DT_SONAME)
-	header, noHeader := os.ReadFile("midplane.h")
+	header, noHeader := os.ReadFile(w.path("midplane.h"))
 	if err := errors.Join(noSymbols, noSoname, noHeader); err != nil {
 		t.Fatal(err)
 	}
@@ -67,28 +70,20 @@ int main(void) { return MIDPLANE_MAX_MESSAGE != %d || MIDPLANE_STARTING != %d ||
 	if err := os.WriteFile(w.path("constants.c"), source, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	run(t, w.compile(t, w.path("constants.c"), "cc", "-std=c99"))
-	run(t, w.compile(t, w.path("constants.c"), "c++", "-std=c++11"))
+	rig.Run(t, w.compile(t, w.path("constants.c"), "cc", "-std=c99"))
+	rig.Run(t, w.compile(t, w.path("constants.c"), "c++", "-std=c++11"))
 }
 
-func (w workshop) testExample(t *testing.T) {
+func (w workshop) testExample(t *testing.T, c *rig.Lab) {
 	const count = 20000
-	routes := w.compile(t, "../examples/c/routes.c", "cc")
-	on := func(card string, args ...string) string {
-		return run(t, w.path("midplanectl"), append([]string{"lab", "--dir", w.path("lab"), "exec", card, routes}, args...)...)
-	}
+	routes := w.compile(t, "../../examples/c/routes.c", "cc")
 	var want strings.Builder
 	for i := range count {
 		fmt.Fprintf(&want, "10.%d.%d.0/24 from 1.1.1\n", i/256, i%256)
 	}
-	var members sync.WaitGroup
-	for _, card := range []string{"1.1.2", "1.2.1"} {
-		members.Go(func() {
-			if got := on(card, "receive", fmt.Sprint(count)); got != want.String() {
-				t.Errorf("%s printed %d bytes, want %d:\n%.200s", card, len(got), want.Len(), got)
-			}
-		})
+	members := []*rig.Process{c.Exec("1.1.2", routes, "receive", fmt.Sprint(count)), c.Exec("1.2.1", routes, "receive", fmt.Sprint(count))}
+	c.Exec("1.1.1", routes, "send", "1.1.2,1.2.1", fmt.Sprint(count)).Exits(0)
+	for _, member := range members {
+		rig.Same(t, member.Exits(0), want.String())
 	}
-	on("1.1.1", "send", "1.1.2,1.2.1", fmt.Sprint(count))
-	members.Wait()
 }
