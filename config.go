@@ -140,9 +140,5 @@ func wireKeys(keys []Key, insecure bool) ([]wire.Key, error) {
 	case slices.Contains(keys, Key{}):
 		return nil, errors.New("midplane: a key of zeros is no secret: make one with midplanectl keygen")
 	}
-	converted := make([]wire.Key, len(keys))
-	for i, key := range keys {
-		converted[i] = wire.Key(key)
-	}
-	return converted, nil
+	return slices.Clone(keys), nil
 }

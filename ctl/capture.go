@@ -39,7 +39,7 @@ func (d *decoding) decoder() (*trace.Decoder, error) {
 		if err != nil {
 			return nil, err
 		}
-		keys = append(keys, wire.Key(key))
+		keys = append(keys, key)
 	}
 	if d.etherType != 0 {
 		layer.RegisterEtherType(layers.EthernetType(d.etherType))

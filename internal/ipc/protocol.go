@@ -56,7 +56,7 @@ type request struct {
 	Group, Eager bool               `json:",omitzero"`
 	Add, Remove  []wire.Addr        `json:",omitzero"`
 	Addr         wire.Addr          `json:",omitzero"`
-	Keys         []wire.Key         `json:",omitzero"`
+	Keys         bareKeys           `json:",omitzero"`
 	Number       uint64             `json:",omitzero"` // of a message, event, role, process, hook, task or call
 	Fault        *fault             `json:",omitzero"`
 }

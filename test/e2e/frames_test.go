@@ -111,7 +111,7 @@ func (rec *recording) badFrames() map[string][][]byte {
 	foreign := append(rec.sample(wire.KindHello), make([]byte, 100)...)
 	hello := wire.Hello{Incarnation: wire.Incarnation{1}, MTU: 1500, MACs: []wire.MAC{{2}}, Status: wire.Status{Role: wire.Active, Term: 1 << 30}}
 	body := foreign[ethernetSize:]
-	wire.NewSeal(wire.Key(midplane.NewKey()), hello.Incarnation).Close(body, wire.Header{Kind: wire.KindHello, Source: rec.standby.Addr()}, hello.Put(body), nil)
+	wire.NewSeal(midplane.NewKey(), hello.Incarnation).Close(body, wire.Header{Kind: wire.KindHello, Source: rec.standby.Addr()}, hello.Put(body), nil)
 
 	const version, kind, side, seal = 0, 1, 7, 8
 	return map[string][][]byte{

@@ -14,7 +14,7 @@ import (
 type identity struct {
 	Addr      midplane.Addr
 	Interface string
-	Key       midplane.Key
+	Key       [len(midplane.Key{})]byte // since a Key hides from JSON
 }
 
 func writeIdentity(w io.Writer, id identity) error { return json.NewEncoder(w).Encode(id) }

@@ -168,14 +168,10 @@ func (e *exam) overhear(iface xdp.Interface, keys []midplane.Key) (map[wire.Addr
 	if err := socket.SetReadDeadline(time.Now().Add(helloPeriod * 3 / 2)); err != nil {
 		return nil, err
 	}
-	var accepted []wire.Key
 	if node.Insecure {
-		accepted = append(accepted, wire.InsecureKey)
+		keys = append(keys, wire.InsecureKey)
 	}
-	for _, key := range keys {
-		accepted = append(accepted, wire.Key(key))
-	}
-	keyring, heard := layer.NewKeyring(accepted...), map[wire.Addr]neighbour{}
+	keyring, heard := layer.NewKeyring(keys...), map[wire.Addr]neighbour{}
 	for buffer := make([]byte, wire.MinMTU); ; {
 		n, err := socket.Read(buffer)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
