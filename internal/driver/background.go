@@ -9,8 +9,8 @@ import (
 
 const (
 	// While callers turn the engine, the background goroutine only checks every
-	// standbyTime that they still do.
-	standbyTime = time.Millisecond
+	// checkInterval that they still do.
+	checkInterval = time.Millisecond
 	// It lets callers be alarmSlack late before it does their work.
 	alarmSlack = 100 * time.Microsecond
 )
@@ -22,15 +22,15 @@ const (
 	working   rest = iota
 	listening      // in the kernel, until a frame or the alarm
 	napping        // in the kernel, until the alarm: a flood is coming in
-	// standingBy is on the runtime's coarse timer, which callers can put off without
+	// deferring is on the runtime's coarse timer, which callers can put off without
 	// a system call. Their frames need wake nobody.
-	standingBy
+	deferring
 )
 
 // background turns the engine whenever no caller does.
 func (d *Driver) background() {
 	p, sleeper := &d.pace, d.attachment.Sleeper
-	defer d.standby.Stop()
+	defer d.checkTimer.Stop()
 	for {
 		d.mu.Lock()
 		if d.err != nil {
@@ -54,9 +54,9 @@ func (d *Driver) background() {
 		switch rest {
 		case listening, napping:
 			sleeper.Sleep(rest == listening)
-		case standingBy:
+		case deferring:
 			select {
-			case <-d.standby.C:
+			case <-d.checkTimer.C:
 			case <-d.recall:
 			case <-d.stopped:
 			}
@@ -73,7 +73,7 @@ func (d *Driver) chooseRest(now time.Duration) {
 	alarm := time.Duration(p.deadline.Load())
 	switch {
 	case p.polling.Load() || p.handedOff.Load() || now-p.callerAt < replySpin && alarm-now > alarmSlack:
-		d.standBy(now)
+		d.deferToCallers(now)
 		return
 	case alarm <= now:
 		return
@@ -87,9 +87,9 @@ func (d *Driver) chooseRest(now time.Duration) {
 	}
 }
 
-// backSoon reports whether the background goroutine will have a turn within standbyTime.
+// backSoon reports whether the background goroutine will have a turn within checkInterval.
 func (p *pace) backSoon(now time.Duration) bool {
-	return p.rest == working || p.rest == standingBy || p.alarm <= now+standbyTime
+	return p.rest == working || p.rest == deferring || p.alarm <= now+checkInterval
 }
 
 // setAlarm is the only writer of pace.alarm, which is trusted to spare system calls.
@@ -98,9 +98,9 @@ func (d *Driver) setAlarm(at, now time.Duration) {
 	d.attachment.Sleeper.SetAlarm(at - now)
 }
 
-func (d *Driver) standBy(now time.Duration) {
-	d.pace.rest, d.pace.standbyUntil = standingBy, now+standbyTime
-	d.standby.Reset(standbyTime)
+func (d *Driver) deferToCallers(now time.Duration) {
+	d.pace.rest, d.pace.checkAt = deferring, now+checkInterval
+	d.checkTimer.Reset(checkInterval)
 }
 
 // moveAlarm follows a caller's turn. It brings the alarm forward if the engine
@@ -110,24 +110,24 @@ func (d *Driver) moveAlarm(now time.Duration) {
 	want := max(time.Duration(p.deadline.Load()), now) + alarmSlack
 	switch {
 	case d.err != nil || p.rest == working:
-	case p.rest != standingBy:
+	case p.rest != deferring:
 		if want < p.alarm || p.rest == listening && p.alarm-now < alarmSlack && want-p.alarm > alarmSlack {
 			d.setAlarm(want, now)
 		}
 	case want-now < 2*alarmSlack && !p.polling.Load() && now != p.callerAt && !p.handedOff.Load():
 		d.recallBackground() // too soon for its timer, and this caller is leaving
-	case p.standbyUntil-now < standbyTime/2 && now == p.callerAt:
-		d.standBy(now)
+	case p.checkAt-now < checkInterval/2 && now == p.callerAt:
+		d.deferToCallers(now)
 	}
 }
 
-// standDown leaves the engine to the background goroutine, before a caller parks.
-func (d *Driver) standDown(now time.Duration) {
+// leaveToBackground leaves the engine to the background goroutine, before a caller parks.
+func (d *Driver) leaveToBackground(now time.Duration) {
 	p := &d.pace
 	p.callerAt = 0
 	switch {
 	case d.err != nil || p.polling.Load() || p.handedOff.Load():
-	case p.rest == standingBy:
+	case p.rest == deferring:
 		d.recallBackground()
 	case p.rest == napping && !p.bulk(now):
 		p.rest = working

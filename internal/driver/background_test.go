@@ -14,19 +14,19 @@ type alarmRecorder struct {
 
 func (r *alarmRecorder) SetAlarm(after time.Duration) { r.alarms = append(r.alarms, after) }
 
-// The engine's timers are whole milliseconds from a turn, as the end of a standby is.
-func TestTheAlarmIsSetForADeadlineAtTheEndOfAStandby(t *testing.T) {
+// The engine's timers are whole milliseconds from a turn, as the next check is.
+func TestTheAlarmIsSetForADeadlineAtTheNextCheck(t *testing.T) {
 	const now = time.Hour
 	sleeper := new(alarmRecorder)
-	d := &Driver{attachment: &Attachment{Sleeper: sleeper}, standby: time.NewTimer(time.Hour)}
-	defer d.standby.Stop()
-	d.pace.deadline.Store(int64(now + standbyTime))
+	d := &Driver{attachment: &Attachment{Sleeper: sleeper}, checkTimer: time.NewTimer(time.Hour)}
+	defer d.checkTimer.Stop()
+	d.pace.deadline.Store(int64(now + checkInterval))
 
 	d.pace.polling.Store(true)
 	d.chooseRest(now)
 	d.pace.polling.Store(false)
-	d.chooseRest(now + standbyTime/4)
-	if d.pace.rest != listening || len(sleeper.alarms) != 1 || sleeper.alarms[0] != standbyTime*3/4 {
+	d.chooseRest(now + checkInterval/4)
+	if d.pace.rest != listening || len(sleeper.alarms) != 1 || sleeper.alarms[0] != checkInterval*3/4 {
 		t.Errorf("it rests as %d, with alarms after %v", d.pace.rest, sleeper.alarms)
 	}
 }

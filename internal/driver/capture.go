@@ -32,11 +32,11 @@ func (d *Driver) Capture() (backend.Capture, error) {
 	c := &capture{driver: d}
 	return c, d.Do(func(e *engine.Engine) {
 		d.captures = append(d.captures, c)
-		e.SetTap(d.tap)
+		e.SetTap(d.captureFrame)
 	})
 }
 
-func (d *Driver) tap(plane int, outgoing bool, frame []byte) {
+func (d *Driver) captureFrame(plane int, outgoing bool, frame []byte) {
 	for _, c := range d.captures {
 		c.add(inspect.Frame{Plane: plane, Outgoing: outgoing, Data: frame})
 		d.pace.ring(&c.bell)

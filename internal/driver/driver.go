@@ -61,9 +61,9 @@ type Driver struct {
 	// closed meanwhile.
 	nics sync.RWMutex
 	pace pace
-	// The background goroutine stands by on these.
-	standby *time.Timer
-	recall  chan struct{}
+	// The background goroutine waits on these while it defers to callers.
+	checkTimer *time.Timer
+	recall     chan struct{}
 
 	mu     sync.Mutex
 	engine *engine.Engine
@@ -86,7 +86,7 @@ func Open(settings control.Settings, transport Transport) (*Driver, error) {
 		return nil, err
 	}
 	d := &Driver{addr: settings.Addr, attachment: attachment, tolerance: settings.LinkTolerance, senders: map[*sender]struct{}{}, stopped: make(chan struct{}), users: 1}
-	d.standby, d.recall = time.NewTimer(control.Never), make(chan struct{}, 1)
+	d.checkTimer, d.recall = time.NewTimer(control.Never), make(chan struct{}, 1)
 	d.pace.spareCore = min(runtime.NumCPU(), runtime.GOMAXPROCS(0)) > 1
 	var seed [32]byte
 	cryptorand.Read(seed[:])

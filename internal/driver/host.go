@@ -14,8 +14,8 @@ import (
 	"github.com/midplane-net/midplane/ring"
 )
 
-// eventHistory is how many events a node remembers.
-const eventHistory = 4096
+// maxEvents is how many events a node remembers.
+const maxEvents = 4096
 
 type eventLog struct {
 	recent ring.Deque[inspect.Event]
@@ -28,7 +28,7 @@ type host Driver
 
 func (h *host) Event(event inspect.Event) {
 	log := &h.events
-	if log.recent.Len() == eventHistory {
+	if log.recent.Len() == maxEvents {
 		log.recent.Pop()
 	}
 	log.last++

@@ -54,9 +54,9 @@ type pace struct {
 	handedOff atomic.Bool
 	unsent    int
 
-	rest         rest          // the background goroutine's
-	alarm        time.Duration // exactly what the sleeper was last given
-	standbyUntil time.Duration
+	rest    rest          // the background goroutine's
+	alarm   time.Duration // exactly what the sleeper was last given
+	checkAt time.Duration
 }
 
 func (p *pace) ring(bell *backend.Bell) { p.woke = bell.Ring() || p.woke }

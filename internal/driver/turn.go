@@ -76,12 +76,12 @@ func (d *Driver) kick(stream *fastpath.Sender) {
 	d.mu.Lock()
 	now := clock.Now()
 	tempo := d.pace.tempo(now, stream.Gathering())
-	_ = d.relay(now, tempo != fastpath.Burst, func(*engine.Engine) { stream.Kick(tempo) }) // Wait reports a stopped node
+	_ = d.finishKicks(now, tempo != fastpath.Burst, func(*engine.Engine) { stream.Kick(tempo) }) // Wait reports a stopped node
 	d.pace.sentAt.Store(int64(clock.Now()))
 }
 
-// relay is finish for kicks. A lone message leaves before the rest of the turn.
-func (d *Driver) relay(now time.Duration, lone bool, kicks func(*engine.Engine)) error {
+// finishKicks is finish for kicks. A lone message leaves before the rest of the turn.
+func (d *Driver) finishKicks(now time.Duration, lone bool, kicks func(*engine.Engine)) error {
 	if !lone || d.err != nil {
 		return d.finish(now, kicks)
 	}
@@ -130,7 +130,7 @@ func (d *Driver) sendBatches() {
 		}
 		if d.err != nil || p.unsent == 0 {
 			p.handedOff.Store(false)
-			d.standDown(now)
+			d.leaveToBackground(now)
 			d.moveAlarm(now)
 			d.mu.Unlock()
 			return

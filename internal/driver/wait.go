@@ -31,7 +31,7 @@ func (d *Driver) wait(ctx context.Context, bell *backend.Bell, ready func() bool
 	}
 	p.callerAt = start
 	if spin == replySpin && d.err == nil && !p.backSoon(start) {
-		d.setAlarm(start+standbyTime, start) // now, so that the answer need not wait for the call
+		d.setAlarm(start+checkInterval, start) // now, so that the answer need not wait for the call
 	}
 	flood, nap := p.bulk(start) || p.handedOff.Load(), p.nap()
 	if err := d.finish(start, endBursts); err != nil {
@@ -42,7 +42,7 @@ func (d *Driver) wait(ctx context.Context, bell *backend.Bell, ready func() bool
 	}
 
 	d.mu.Lock()
-	d.standDown(clock.Now())
+	d.leaveToBackground(clock.Now())
 	d.mu.Unlock()
 	if !bell.Wait(ctx, d.stopped, ready) {
 		return d.interruption(ctx)

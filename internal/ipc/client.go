@@ -34,30 +34,30 @@ type Client struct {
 	hooks    sync.Map // of backend.Hook, by number
 	lastHook atomic.Uint64
 
-	mu      sync.Mutex
-	link    *link        // nil while the daemon is away
-	changed backend.Bell // link has
-	tenants map[tenant]struct{}
-	history history
+	mu            sync.Mutex
+	conn          *clientConn  // nil while the daemon is away
+	changed       backend.Bell // conn has
+	registrations map[registration]struct{}
+	eventSeries   eventSeries
 }
 
-// A tenant is something that the daemon holds for the client.
-type tenant interface {
+// A registration is something that the daemon holds for the client.
+type registration interface {
 	lose(cause error)
-	restore(*link)
+	restore(*clientConn)
 }
 
 // Dial connects to the daemon at socket.
 func Dial(socket string) (*Client, error) {
-	c := &Client{socket: socket, tenants: map[tenant]struct{}{}}
+	c := &Client{socket: socket, registrations: map[registration]struct{}{}}
 	c.ctx, c.end = context.WithCancelCause(context.Background())
-	l, err := connect(c.ctx, socket, c.runTask)
+	cc, err := connect(c.ctx, socket, c.runTask)
 	if err != nil {
 		c.end(err)
 		return nil, err
 	}
-	c.link, c.addr = l, l.Addr
-	c.running.Go(func() { c.supervise(l) })
+	c.conn, c.addr = cc, cc.Addr
+	c.running.Go(func() { c.supervise(cc) })
 	return c, nil
 }
 
@@ -66,7 +66,7 @@ func (c *Client) Addr() wire.Addr { return c.addr }
 
 // Close implements [backend.Node].
 func (c *Client) Close() error {
-	for _, t := range c.listTenants(nil) {
+	for _, t := range c.registered(nil) {
 		if d, ok := t.(*declaration); ok { // or the daemon would take this for a death
 			d.withdraw()
 		}
@@ -76,83 +76,83 @@ func (c *Client) Close() error {
 	return nil
 }
 
-func (c *Client) supervise(l *link) {
-	for ; l != nil; l = c.redial() {
-		for _, t := range c.listTenants(l) {
-			t.restore(l)
+func (c *Client) supervise(cc *clientConn) {
+	for ; cc != nil; cc = c.redial() {
+		for _, t := range c.registered(cc) {
+			t.restore(cc)
 		}
-		c.setLink(l)
-		cause := l.wait()
+		c.setConn(cc)
+		cause := cc.wait()
 		if !errors.Is(cause, control.ErrDaemonRestarted) {
 			c.end(cause)
 		}
-		c.setLink(nil)
-		for _, t := range c.listTenants(nil) {
+		c.setConn(nil)
+		for _, t := range c.registered(nil) {
 			t.lose(cause)
 		}
 	}
-	for _, t := range c.listTenants(nil) {
+	for _, t := range c.registered(nil) {
 		t.lose(context.Cause(c.ctx))
 	}
 }
 
-// listTenants returns the tenants, or none if they are on that link already.
-func (c *Client) listTenants(unlessOn *link) []tenant {
+// registered returns the registrations, or none if they are on that connection already.
+func (c *Client) registered(unlessOn *clientConn) []registration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if unlessOn != nil && unlessOn == c.link {
+	if unlessOn != nil && unlessOn == c.conn {
 		return nil
 	}
-	return slices.Collect(maps.Keys(c.tenants))
+	return slices.Collect(maps.Keys(c.registrations))
 }
 
-func (c *Client) setLink(l *link) {
+func (c *Client) setConn(cc *clientConn) {
 	c.mu.Lock()
-	if l != c.link && c.ctx.Err() == nil {
-		c.history.noteLink(l, c.addr)
+	if cc != c.conn && c.ctx.Err() == nil {
+		c.eventSeries.noteConn(cc, c.addr)
 	}
-	c.link = l
+	c.conn = cc
 	c.mu.Unlock()
 	c.changed.Ring()
 }
 
-// redial returns a new link, or nil once the client has ended.
-func (c *Client) redial() *link {
+// redial returns a new connection, or nil once the client has ended.
+func (c *Client) redial() *clientConn {
 	for pause := firstRedial; ; pause = min(2*pause, lastRedial) {
 		select {
 		case <-c.ctx.Done():
 			return nil
 		case <-time.After(pause):
 		}
-		switch l, err := connect(c.ctx, c.socket, c.runTask); {
+		switch cc, err := connect(c.ctx, c.socket, c.runTask); {
 		case errors.Is(err, errVersion):
 			c.end(err)
 		case err != nil:
-		case l.Addr == c.addr:
-			return l
+		case cc.Addr == c.addr:
+			return cc
 		default:
-			c.end(fmt.Errorf("midplane: the daemon has restarted as %v, and this node is %v: dial again", l.Addr, c.addr))
-			_ = l.wait() // which is that error
+			c.end(fmt.Errorf("midplane: the daemon has restarted as %v, and this node is %v: dial again", cc.Addr, c.addr))
+			_ = cc.wait() // which is that error
 		}
 	}
 }
 
-// current returns the link, if there is one.
-func (c *Client) current() (*link, error) {
+// current returns the connection, if there is one.
+func (c *Client) current() (*clientConn, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
 	case c.ctx.Err() != nil:
 		return nil, context.Cause(c.ctx)
-	case c.link == nil:
+	case c.conn == nil:
 		return nil, fmt.Errorf("%w, and is not back yet", control.ErrDaemonRestarted)
 	}
-	return c.link, nil
+	return c.conn, nil
 }
 
 func (c *Client) connected() bool {
-	l, err := c.current()
-	return err == nil && l.ctx.Err() == nil
+	cc, err := c.current()
+	return err == nil && cc.ctx.Err() == nil
 }
 
 // AwaitDaemon waits a while for a daemon that is away.
@@ -160,7 +160,7 @@ func (c *Client) AwaitDaemon(ctx context.Context) error {
 	if c.connected() {
 		return nil
 	}
-	awhile, cancel := context.WithTimeout(ctx, patience*time.Second)
+	awhile, cancel := context.WithTimeout(ctx, patienceSeconds*time.Second)
 	defer cancel()
 	if c.changed.Wait(awhile, c.ctx.Done(), c.connected) {
 		return nil
@@ -169,47 +169,47 @@ func (c *Client) AwaitDaemon(ctx context.Context) error {
 	return cmp.Or(ctx.Err(), err)
 }
 
-// enrol opens a tenant, once the daemon is there.
-func (c *Client) enrol(t tenant, open func(*link) error) error {
+// register opens a registration, once the daemon is there.
+func (c *Client) register(t registration, open func(*clientConn) error) error {
 	if err := c.AwaitDaemon(context.Background()); err != nil {
 		return err
 	}
-	l, err := c.current()
+	cc, err := c.current()
 	if err == nil {
-		err = open(l)
+		err = open(cc)
 	}
 	if err != nil {
 		return err
 	}
 	c.mu.Lock()
-	missed := c.link != l
+	missed := c.conn != cc
 	if !missed {
-		c.tenants[t] = struct{}{}
+		c.registrations[t] = struct{}{}
 	}
 	c.mu.Unlock()
 	if !missed {
 		return nil
 	}
-	// The link ended in between, and only those enrolled by then are restored.
-	t.lose(context.Cause(l.ctx))
+	// The connection ended in between, and only those registered by then are restored.
+	t.lose(context.Cause(cc.ctx))
 	if handle, ok := t.(interface{ Close() }); ok {
 		handle.Close()
 	}
-	return context.Cause(l.ctx)
+	return context.Cause(cc.ctx)
 }
 
-func (c *Client) forget(t tenant) {
+func (c *Client) unregister(t registration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.tenants, t)
+	delete(c.registrations, t)
 }
 
 func (c *Client) call(ctx context.Context, r request, value any) error {
-	l, err := c.current()
+	cc, err := c.current()
 	if err != nil {
 		return err
 	}
-	return l.call(ctx, r, value)
+	return cc.call(ctx, r, value)
 }
 
 func query[T any](c *Client, call string) (value T, err error) {
@@ -248,25 +248,25 @@ func (c *Client) SetKeys(keys []wire.Key) error {
 
 // Capture implements [backend.Node]. A capture ends with its daemon.
 func (c *Client) Capture() (backend.Capture, error) {
-	l, err := c.current()
+	cc, err := c.current()
 	if err != nil {
 		return nil, err
 	}
-	p, err := l.open(request{Call: "open-capture"}, 0)
+	p, err := cc.open(request{Call: "open-capture"}, 0)
 	if err != nil {
 		return nil, err
 	}
 	return capture{p}, nil
 }
 
-type capture struct{ place *place }
+type capture struct{ proxy *proxy }
 
 func (c capture) Next(ctx context.Context) (frames []inspect.Frame, err error) {
-	err = c.place.call(ctx, request{Call: "await-frames", Handle: c.place.number}, &frames)
+	err = c.proxy.call(ctx, request{Call: "await-frames", Handle: c.proxy.number}, &frames)
 	return frames, err
 }
 
-func (c capture) Close() { c.place.close() }
+func (c capture) Close() { c.proxy.close() }
 
 // reason returns an error as the reason in a report.
 func reason(err error) string { return strings.TrimPrefix(err.Error(), "midplane: ") }

@@ -93,11 +93,11 @@ func (d daemon) dial(t testing.TB) *Client {
 // A rawClient has been greeted, and is bound by no rules.
 type rawClient struct {
 	*net.UnixConn
-	board, bell *os.File
+	signals, bell *os.File
 }
 
 func (c rawClient) Close() error {
-	return errors.Join(c.UnixConn.Close(), c.board.Close(), c.bell.Close())
+	return errors.Join(c.UnixConn.Close(), c.signals.Close(), c.bell.Close())
 }
 
 func (d daemon) dialRaw(t testing.TB) rawClient {
@@ -111,9 +111,9 @@ func (d daemon) dialRaw(t testing.TB) rawClient {
 	return c
 }
 
-func (d daemon) awaitSessions(t testing.TB, n int) {
+func (d daemon) awaitConns(t testing.TB, n int) {
 	t.Helper()
-	until(t, "the sessions have come or gone", func() bool { return len(d.snapshot()) == n })
+	until(t, "the connections have come or gone", func() bool { return len(d.listConns()) == n })
 }
 
 // A loop is a client's connection to its own listener.

@@ -9,18 +9,18 @@ import (
 
 const (
 	inboxEntries = 512
-	shelfSize    = 512 << 10
-	hatchSize    = 256 << 10
-	maxShelved   = shelfSize / 4
-	maxPiece     = hatchSize / 4
+	inPlaceSize  = 512 << 10
+	piecesSize   = 256 << 10
+	maxInPlace   = inPlaceSize / 4
+	maxPiece     = piecesSize / 4
 	cacheLine    = 64
 )
 
 // An inbox is the shared memory of a receiving handle.
 //
-// A delivery's bytes normally lie on the shelf, where the application reads
-// them, until they are consumed. Those too large for it pass through the hatch
-// in pieces, which the client copies out. So do those that find it full of
+// A delivery's bytes normally lie in inPlace, where the application reads
+// them, until they are consumed. Those too large for it pass through
+// pieces, which the client copies out. So do those that find it full of
 // messages that the application has seen and not yet acknowledged, since it may
 // be waiting for more before it does.
 type inbox struct {
@@ -37,11 +37,11 @@ type inbox struct {
 	_      [cacheLine - 4]byte
 
 	entries [inboxEntries]entry
-	shelf   [shelfSize]byte
-	hatch   [hatchSize]byte
+	inPlace [inPlaceSize]byte
+	pieces  [piecesSize]byte
 }
 
-// An entry is a delivery on the shelf, or a piece of one in the hatch.
+// An entry is a delivery in place, or a piece of one.
 type entry struct {
 	control.Envelope
 	offset, size uint32
@@ -89,15 +89,15 @@ type sink struct {
 	wake   func()
 	broken func() // the client has written an impossible count
 
-	shelf, hatch   arena
-	pushed, popped uint32
-	shelvedUpTo    uint32 // pushed, after the last entry on the shelf
-	position       uint32 // in items, as the cursors count
-	passed         int    // bytes of the current delivery that went through the hatch
+	inPlace, pieces arena
+	pushed, popped  uint32
+	inPlaceUpTo     uint32 // pushed, after the last entry in place
+	position        uint32 // in items, as the cursors count
+	passed          int    // bytes of the current delivery that went in pieces
 }
 
 func newSink(shared *inbox, wake, broken func()) *sink {
-	return &sink{shared: shared, wake: wake, broken: broken, shelf: arena{size: shelfSize}, hatch: arena{size: hatchSize}}
+	return &sink{shared: shared, wake: wake, broken: broken, inPlace: arena{size: inPlaceSize}, pieces: arena{size: piecesSize}}
 }
 
 // Push reads what the client writes only once it has run out of room, to leave
@@ -123,34 +123,34 @@ func (s *sink) refresh() bool {
 		s.broken()
 		return false
 	}
-	if s.popped = popped; s.pushed-s.shelvedUpTo > s.pushed-popped {
-		s.shelvedUpTo = popped // so that it is never left half a wrap behind
+	if s.popped = popped; s.pushed-s.inPlaceUpTo > s.pushed-popped {
+		s.inPlaceUpTo = popped // so that it is never left half a wrap behind
 	}
-	s.hatch.free(popped)
-	s.shelf.free(s.shared.cursors.Consumed())
+	s.pieces.free(popped)
+	s.inPlace.free(s.shared.cursors.Consumed())
 	return true
 }
 
 // put writes as much of a delivery as there is room for, and reports whether
-// that was all. Only with fresh counts does it give up on the shelf.
+// that was all. Only with fresh counts does it resort to pieces.
 func (s *sink) put(d *control.Delivery, fresh bool) bool {
 	for s.pushed-s.popped < inboxEntries {
-		if s.passed == 0 && len(d.Data) <= maxShelved {
-			if offset, ok := s.shelf.take(len(d.Data), s.position+d.Count); ok {
-				s.publish(d, offset, copy(s.shared.shelf[offset:], d.Data), 0)
-				s.shelvedUpTo = s.pushed
+		if s.passed == 0 && len(d.Data) <= maxInPlace {
+			if offset, ok := s.inPlace.take(len(d.Data), s.position+d.Count); ok {
+				s.publish(d, offset, copy(s.shared.inPlace[offset:], d.Data), 0)
+				s.inPlaceUpTo = s.pushed
 				return true
 			}
-			if !fresh || s.shelvedUpTo != s.popped {
+			if !fresh || s.inPlaceUpTo != s.popped {
 				return false
 			}
 		}
 		piece := d.Data[s.passed:min(s.passed+maxPiece, len(d.Data))]
-		offset, ok := s.hatch.take(len(piece), s.pushed+1)
+		offset, ok := s.pieces.take(len(piece), s.pushed+1)
 		if !ok {
 			return false
 		}
-		s.publish(d, offset, copy(s.shared.hatch[offset:], piece), len(d.Data))
+		s.publish(d, offset, copy(s.shared.pieces[offset:], piece), len(d.Data))
 		if s.passed += len(piece); s.passed == len(d.Data) {
 			return true
 		}
@@ -173,7 +173,7 @@ type source struct {
 	answered       uint32 // the last kickAt that was acted on
 	position       uint32
 
-	assembly []byte // the latest delivery to come through the hatch
+	assembly []byte // the latest delivery to come in pieces
 	partial  bool
 	freeAt   uint32 // the position at which assembly can be used again
 }
@@ -208,7 +208,7 @@ func (s *source) more() bool {
 // bytes returns as much of an entry's delivery as has come.
 func (s *source) bytes(e *entry) []byte {
 	if e.total == 0 {
-		return s.shared.shelf[e.offset:][:e.size:e.size]
+		return s.shared.inPlace[e.offset:][:e.size:e.size]
 	}
 	if !s.partial {
 		if cap(s.assembly) < int(e.total) || !reached(s.shared.cursors.Consumed(), s.freeAt) {
@@ -216,7 +216,7 @@ func (s *source) bytes(e *entry) []byte {
 		}
 		s.assembly, s.freeAt = s.assembly[:0], s.position+e.Count
 	}
-	s.assembly = append(s.assembly, s.shared.hatch[e.offset:][:e.size]...)
+	s.assembly = append(s.assembly, s.shared.pieces[e.offset:][:e.size]...)
 	s.partial = len(s.assembly) < int(e.total)
 	return s.assembly[:len(s.assembly):len(s.assembly)]
 }

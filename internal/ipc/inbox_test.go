@@ -12,7 +12,7 @@ import (
 
 // Programs from different builds share this memory.
 func TestLayoutChangesOnlyWithTheVersion(t *testing.T) {
-	got := [...]int{version, boardSize, outboxWords, inboxSize, int(unsafe.Sizeof(entry{}))}
+	got := [...]int{version, signalsSize, outboxWords, inboxSize, int(unsafe.Sizeof(entry{}))}
 	if want := [...]int{1, 2184, 256, 835904, 96}; got != want {
 		t.Fatalf("the version and sizes are %v, and were %v: raise the version", got, want)
 	}
@@ -21,7 +21,7 @@ func TestLayoutChangesOnlyWithTheVersion(t *testing.T) {
 // Each step moves only if it was asked to, so a lost kick or wake leaves the
 // test with nothing to do.
 func TestInboxKeepsDeliveriesWholeUntilConsumed(t *testing.T) {
-	noise := make([]byte, 2*shelfSize)
+	noise := make([]byte, 2*inPlaceSize)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	for seed := range uint64(20) {
 		random := rand.New(rand.NewPCG(seed, 0))
@@ -72,7 +72,7 @@ func TestDeliveryAllocatesNothing(t *testing.T) {
 	shared := new(inbox)
 	in, out := newSink(shared, func() {}, nil), source{shared: shared, kick: func() {}}
 	var got control.Delivery
-	for _, size := range []int{1400, maxShelved + 1} {
+	for _, size := range []int{1400, maxInPlace + 1} {
 		d := control.Delivery{Data: make([]byte, size), Envelope: control.Envelope{Count: 1}}
 		if allocs := testing.AllocsPerRun(2000, func() {
 			if !in.Push(&d) || !out.Pop(&got) {

@@ -64,16 +64,16 @@ func TestAStreamThatDrainsCountsAgainstItsUser(t *testing.T) {
 	producer.Put([]byte("nobody listens yet"))
 	s.Close()
 	must(t, first.Close())
-	d.awaitSessions(t, 0)
+	d.awaitConns(t, 0)
 
 	second := d.dial(t)
 	charged := func() int {
-		a := d.snapshot()[0].account
+		a := d.listConns()[0].usage
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		return a.queueBytes
 	}
-	d.awaitSessions(t, 1)
+	d.awaitConns(t, 1)
 	if got, want := charged(), connectionSpec("s").QueueBytes; got != want {
 		t.Fatalf("the user is charged for %d bytes, want %d", got, want)
 	}

@@ -95,12 +95,12 @@ func (r *region) replace(fd, flags int, fill func(replacement *region)) error {
 
 // What lies in regions. None of it holds a pointer.
 const (
-	boardSize   = int(unsafe.Sizeof(board{}))
+	signalsSize = int(unsafe.Sizeof(signals{}))
 	inboxSize   = int(unsafe.Sizeof(inbox{}))
 	outboxWords = int(unsafe.Sizeof(ring.OutboxWords{}))
 )
 
-func (r *region) board() *board { return (*board)(r.start()) }
+func (r *region) signals() *signals { return (*signals)(r.start()) }
 
 func (r *region) inbox() *inbox { return (*inbox)(r.start()) }
 

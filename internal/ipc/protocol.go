@@ -4,10 +4,10 @@
 // A connection has three parts:
 //
 //   - A stream socket carries calls and replies, as JSON behind a length. The
-//     table in calls.go lists them. The daemon speaks first, with a greeting.
+//     table in server_calls.go lists them. The daemon speaks first, with a greeting.
 //   - Each handle has shared memory for its messages: an outbox that the engine
 //     reads, or an inbox that it copies deliveries to.
-//   - A board, also shared, has a bit for each handle that needs attention. Only
+//   - The signals, also shared, have a bit for each handle that needs attention. Only
 //     a side that has gone to sleep is sent a byte, over a socket pair.
 //
 // The client trusts the daemon. The daemon trusts nothing: it makes and seals
@@ -58,7 +58,7 @@ type request struct {
 	Addr         wire.Addr          `json:",omitzero"`
 	Keys         bareKeys           `json:",omitzero"`
 	Number       uint64             `json:",omitzero"` // of a message, event, role, process, hook, task or call
-	Fault        *fault             `json:",omitzero"`
+	Fault        *remoteError       `json:",omitzero"`
 }
 
 // A reply answers the request with its ID, or else brings a task.
@@ -66,13 +66,13 @@ type reply struct {
 	ID     uint64          `json:",omitzero"`
 	Handle uint64          `json:",omitzero"` // that the call opened
 	Result json.RawMessage `json:",omitzero"`
-	Fault  *fault          `json:",omitzero"`
+	Fault  *remoteError    `json:",omitzero"`
 	Task   *task           `json:",omitzero"`
 
 	files []*os.File
 }
 
-// A greeting is the first reply's result. The board and the doorbell come with it.
+// A greeting is the first reply's result. The signals and the doorbell come with it.
 type greeting struct {
 	Version int
 	Addr    wire.Addr
@@ -89,11 +89,11 @@ type task struct {
 // A senderReport is what backend.Sender's Report returns.
 type senderReport struct {
 	Stream inspect.Stream
-	Shut   *fault
+	Shut   *remoteError
 }
 
-// A fault is an error that has crossed between processes.
-type fault struct {
+// A remoteError is an error that has crossed between processes.
+type remoteError struct {
 	Text  string
 	Kinds []string // the texts of the sentinels that it wraps
 }
@@ -104,11 +104,11 @@ var sentinels = []error{
 	context.Canceled, context.DeadlineExceeded, errors.ErrUnsupported,
 }
 
-func newFault(err error) *fault {
+func newRemoteError(err error) *remoteError {
 	if err == nil {
 		return nil
 	}
-	f := &fault{Text: fmt.Sprintf("%.1000s", err)}
+	f := &remoteError{Text: fmt.Sprintf("%.1000s", err)}
 	for _, sentinel := range sentinels {
 		if errors.Is(err, sentinel) {
 			f.Kinds = append(f.Kinds, sentinel.Error())
@@ -117,16 +117,16 @@ func newFault(err error) *fault {
 	return f
 }
 
-func (f *fault) err() error {
+func (f *remoteError) err() error {
 	if f == nil {
 		return nil
 	}
 	return f
 }
 
-func (f *fault) Error() string { return f.Text }
+func (f *remoteError) Error() string { return f.Text }
 
-func (f *fault) Unwrap() (wrapped []error) {
+func (f *remoteError) Unwrap() (wrapped []error) {
 	for _, kind := range f.Kinds {
 		for _, sentinel := range sentinels {
 			if sentinel.Error() == kind {

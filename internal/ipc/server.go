@@ -32,25 +32,25 @@ const (
 
 // A Server shares a node with the processes that connect to it.
 type Server struct {
-	node   *driver.Driver
-	vitals vitals
+	node         *driver.Driver
+	criticalApps criticalApps
 
 	mu       sync.Mutex
 	identify func(*net.UnixConn) (identity, error)
-	sessions []*session
-	// accounts are by uid, and outlast the connections, as streams that drain do.
-	accounts map[int]*account
+	conns    []*serverConn
+	// usages are by uid, and outlast the connections, as streams that drain do.
+	usages map[int]*usage
 }
 
-// A serving is one call of Serve.
-type serving struct {
-	ctx    context.Context
-	ledger ledger
+// A listener is one call of Serve.
+type listener struct {
+	ctx         context.Context
+	criticalDir criticalDir
 }
 
 // NewServer returns a server with no clients.
 func NewServer(node *driver.Driver) *Server {
-	return &Server{node: node, identify: identify, accounts: map[int]*account{}, vitals: vitals{node: node, byName: map[string]*vital{}}}
+	return &Server{node: node, identify: identify, usages: map[int]*usage{}, criticalApps: criticalApps{node: node, byName: map[string]*criticalApp{}}}
 }
 
 // Serve serves the connections to l until ctx ends or the node stops, and then
@@ -73,18 +73,18 @@ func (s *Server) Serve(ctx context.Context, l *net.UnixListener) error {
 		}
 		_ = l.Close()
 	})
-	under := &serving{ctx, ledgerOf(l.Addr().String())}
-	if err := s.vitals.inherit(under); err != nil {
+	via := &listener{ctx, criticalDirOf(l.Addr().String())}
+	if err := s.criticalApps.inherit(via); err != nil {
 		return err
 	}
 	for {
 		conn, err := l.AcceptUnix()
 		switch {
 		case err == nil:
-			if c, err := s.admit(under, conn); err == nil {
+			if c, err := s.admit(via, conn); err == nil {
 				running.Go(c.run)
 			} else {
-				_ = writeMessage(conn, reply{Fault: newFault(err)}) // a new socket has room
+				_ = writeMessage(conn, reply{Fault: newRemoteError(err)}) // a new socket has room
 				_ = conn.Close()
 			}
 		case ctx.Err() != nil:
@@ -100,7 +100,7 @@ func (s *Server) Serve(ctx context.Context, l *net.UnixListener) error {
 	}
 }
 
-func (s *Server) admit(under *serving, conn *net.UnixConn) (*session, error) {
+func (s *Server) admit(via *listener, conn *net.UnixConn) (*serverConn, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	who, err := s.identify(conn)
@@ -110,16 +110,16 @@ func (s *Server) admit(under *serving, conn *net.UnixConn) (*session, error) {
 	if err := s.checkRoom(who); err != nil {
 		return nil, err
 	}
-	c, err := newSession(under, s, conn, who)
+	c, err := newServerConn(via, s, conn, who)
 	if err == nil {
-		s.sessions = append(s.sessions, c)
+		s.conns = append(s.conns, c)
 	}
 	return c, err
 }
 
 func (s *Server) checkRoom(who identity) error {
 	var process, user, ordinary int
-	for _, c := range s.sessions {
+	for _, c := range s.conns {
 		if c.uid == who.uid {
 			user++
 		}
@@ -137,25 +137,25 @@ func (s *Server) checkRoom(who identity) error {
 	return nil
 }
 
-func (s *Server) forget(c *session) {
+func (s *Server) unregister(c *serverConn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.sessions = slices.DeleteFunc(s.sessions, func(other *session) bool { return other == c })
+	s.conns = slices.DeleteFunc(s.conns, func(other *serverConn) bool { return other == c })
 }
 
-func (s *Server) snapshot() []*session {
+func (s *Server) listConns() []*serverConn {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Clone(s.sessions)
+	return slices.Clone(s.conns)
 }
 
 // Clients lists the connected processes, by id.
 func (s *Server) Clients() ([]inspect.Client, error) {
-	sessions := s.snapshot()
-	slices.SortStableFunc(sessions, func(a, b *session) int { return cmp.Compare(a.pid, b.pid) })
+	conns := s.listConns()
+	slices.SortStableFunc(conns, func(a, b *serverConn) int { return cmp.Compare(a.pid, b.pid) })
 	clients := []inspect.Client{}
-	for i, c := range sessions {
-		if i == 0 || c.identity != sessions[i-1].identity {
+	for i, c := range conns {
+		if i == 0 || c.identity != conns[i-1].identity {
 			clients = append(clients, inspect.Client{PID: c.pid, UID: c.uid, Command: c.command, Handles: []inspect.Handle{}})
 		}
 		last := &clients[len(clients)-1]
@@ -168,14 +168,14 @@ func (s *Server) Clients() ([]inspect.Client, error) {
 func (s *Server) Evict(pid int) error { return s.evict(context.Background(), pid) }
 
 func (s *Server) evict(ctx context.Context, pid int) error {
-	sessions := slices.DeleteFunc(s.snapshot(), func(c *session) bool { return c.pid != pid })
-	if len(sessions) == 0 {
+	conns := slices.DeleteFunc(s.listConns(), func(c *serverConn) bool { return c.pid != pid })
+	if len(conns) == 0 {
 		return cmp.Or(s.node.Err(), fmt.Errorf("midplane: process %d is no client of this daemon", pid))
 	}
-	for _, c := range sessions {
+	for _, c := range conns {
 		c.dismiss(evicted)
 	}
-	for _, c := range sessions {
+	for _, c := range conns {
 		select {
 		case <-c.gone:
 		case <-ctx.Done():

@@ -40,7 +40,7 @@ func TestNothingLeaksOrFaultsAfterClose(t *testing.T) {
 	_, err := c.Capture()
 	must(t, err)
 
-	d.snapshot()[0].hangUp()
+	d.listConns()[0].hangUp()
 	until(t, "the receiver has a new inbox", l.receiver.Inbox().Renew)
 	if string(kept) != "kept" {
 		t.Fatalf("a message in hand became %q", kept)
@@ -61,7 +61,7 @@ func TestNothingLeaksOrFaultsAfterClose(t *testing.T) {
 func TestSharedMemoryCannotBeResized(t *testing.T) {
 	c := startDaemon(t).dialRaw(t)
 	for _, size := range []int64{0, 1 << 30} {
-		if err := c.board.Truncate(size); !errors.Is(err, unix.EPERM) {
+		if err := c.signals.Truncate(size); !errors.Is(err, unix.EPERM) {
 			t.Fatalf("resizing to %d: %v", size, err)
 		}
 	}
@@ -72,7 +72,7 @@ func TestScribblerHarmsOnlyItself(t *testing.T) {
 	neighbour := newLoop(t, d.dial(t), "neighbour")
 	for seed := range uint64(40) {
 		scribble(t, d, seed, func() { neighbour.echo(t, fmt.Sprint(seed)) })
-		d.awaitSessions(t, 1)
+		d.awaitConns(t, 1)
 	}
 }
 
@@ -82,8 +82,8 @@ func scribble(t *testing.T, d daemon, seed uint64, meanwhile func()) {
 	defer func() { _ = conn.Close() }()
 	name := fmt.Sprint("victim", seed)
 	var memories [][]byte
-	for i, size := range []int{boardSize, outboxWords + control.DefaultQueue, inboxSize} {
-		file := conn.board
+	for i, size := range []int{signalsSize, outboxWords + control.DefaultQueue, inboxSize} {
+		file := conn.signals
 		if i > 0 {
 			must(t, writeMessage(conn.UnixConn, request{ID: 1, Call: []string{"open-sender", "open-receiver"}[i-1], Name: []byte(name), Sender: connectionSpec(name)}))
 			r, err := readReply(conn.UnixConn)
@@ -101,7 +101,7 @@ func scribble(t *testing.T, d daemon, seed uint64, meanwhile func()) {
 	var running sync.WaitGroup
 	running.Go(func() {
 		producer := handle.NewProducer((&region{memories[1]}).outbox(control.DefaultQueue))
-		message, kicks := make([]byte, 40<<10), &(&region{memories[0]}).board().kicks
+		message, kicks := make([]byte, 40<<10), &(&region{memories[0]}).signals().kicks
 		for i := range 300 {
 			if size := i * 997 % len(message); size <= control.MaxInline {
 				producer.Put(message[:size])
@@ -145,7 +145,7 @@ func TestClientThatBreaksTheRulesIsDismissed(t *testing.T) {
 				l.sender.Kick()
 			}
 		},
-		"call": func(l *loop) { _, _ = l.sender.(*sender).place.Load().conn.Write([]byte{0xff, 0, 0, 0}) },
+		"call": func(l *loop) { _, _ = l.sender.(*sender).proxy.Load().socket.Write([]byte{0xff, 0, 0, 0}) },
 	} {
 		c := d.dial(t)
 		offend(newLoop(t, c, name))
@@ -154,7 +154,7 @@ func TestClientThatBreaksTheRulesIsDismissed(t *testing.T) {
 			return errors.Is(err, errDismissed)
 		})
 	}
-	d.awaitSessions(t, 0)
+	d.awaitConns(t, 0)
 }
 
 func framed(requests ...request) (b []byte) {
@@ -285,7 +285,7 @@ func FuzzCalls(f *testing.F) {
 			t.Fatal("the daemon is stuck")
 		}
 		writing.Wait()
-		d.awaitSessions(t, 0)
+		d.awaitConns(t, 0)
 		c := d.dial(t)
 		newLoop(t, c, fmt.Sprint(rand.Uint64())).echo(t, "still here")
 	})

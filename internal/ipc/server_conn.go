@@ -18,78 +18,79 @@ import (
 // maxWaiting is how many of a connection's calls may wait at once.
 const maxWaiting = 1024
 
-// A session is the daemon's end of a connection. A client that stalls holds up
-// only the goroutines of its own session.
-type session struct {
+// A serverConn is the daemon's end of a connection. A client that stalls holds up
+// only the goroutines of its own connection.
+type serverConn struct {
 	identity
-	server  *Server
-	serving *serving
-	account *account
-	node    *driver.Driver
-	conn    *net.UnixConn
-	ctx     context.Context
-	hangUp  context.CancelFunc
-	gone    chan struct{} // closed once all is released
+	server   *Server
+	listener *listener
+	usage    *usage
+	node     *driver.Driver
+	conn     *net.UnixConn
+	ctx      context.Context
+	hangUp   context.CancelFunc
+	gone     chan struct{} // closed once all is released
 
-	memory  *region
-	board   *board
-	bell    *doorbell
-	gifts   []*os.File    // for the greeting
-	writing chan struct{} // a lock that can be given up on
-	running sync.WaitGroup
+	memory        *region
+	signals       *signals
+	bell          *doorbell
+	greetingFiles []*os.File
+	writing       chan struct{} // a lock that can be given up on
+	running       sync.WaitGroup
 
 	mu sync.Mutex // never held with the engine's lock
-	holdings
+	// bySlot and opened change only in the goroutine that reads requests.
+	bySlot   map[slot]*resource
+	opened   uint64
 	waiting  map[uint64]context.CancelFunc // by request
 	tasks    map[uint64]chan<- error
 	lastTask uint64
 }
 
-func newSession(under *serving, server *Server, conn *net.UnixConn, who identity) (*session, error) {
-	memory, boardFile, err := newRegion(boardSize)
+func newServerConn(via *listener, server *Server, conn *net.UnixConn, who identity) (*serverConn, error) {
+	memory, signalsFile, err := newRegion(signalsSize)
 	if err != nil {
 		return nil, err
 	}
 	bell, bellFile, err := newDoorbell()
 	if err != nil {
 		memory.detach(nil)
-		return nil, errors.Join(fmt.Errorf("midplane: %w", err), boardFile.Close())
+		return nil, errors.Join(fmt.Errorf("midplane: %w", err), signalsFile.Close())
 	}
-	s := &session{
-		identity: who, server: server, serving: under, account: server.accountOf(who), node: server.node, conn: conn, gone: make(chan struct{}),
-		memory: memory, board: memory.board(), bell: bell, gifts: []*os.File{boardFile, bellFile}, writing: make(chan struct{}, 1),
-		holdings: holdings{bySlot: map[slot]*holding{}},
-		waiting:  map[uint64]context.CancelFunc{}, tasks: map[uint64]chan<- error{},
+	s := &serverConn{
+		identity: who, server: server, listener: via, usage: server.usageOf(who), node: server.node, conn: conn, gone: make(chan struct{}),
+		memory: memory, signals: memory.signals(), bell: bell, greetingFiles: []*os.File{signalsFile, bellFile}, writing: make(chan struct{}, 1),
+		bySlot: map[slot]*resource{}, waiting: map[uint64]context.CancelFunc{}, tasks: map[uint64]chan<- error{},
 	}
-	s.ctx, s.hangUp = context.WithCancel(under.ctx)
+	s.ctx, s.hangUp = context.WithCancel(via.ctx)
 	return s, nil
 }
 
-func (s *session) run() {
+func (s *serverConn) run() {
 	s.running.Go(func() {
 		<-s.ctx.Done()
 		_ = s.conn.Close()
 		s.bell.close()
 	})
-	s.running.Go(s.relayKicks)
-	s.answer(0, result{value: greeting{version, s.node.Addr(), s.node.Poisons()}, files: s.gifts}, nil)
+	s.running.Go(s.serveKicks)
+	s.answer(0, result{value: greeting{version, s.node.Addr(), s.node.Poisons()}, files: s.greetingFiles}, nil)
 	s.readRequests()
 
 	s.hangUp()
 	s.running.Wait()
 	s.releaseAll()
 	s.memory.detach(nil)
-	s.server.forget(s)
+	s.server.unregister(s)
 	close(s.gone)
 }
 
 // dismiss hangs up, and tells the client not to come back. It does not block.
-func (s *session) dismiss(why uint32) {
-	s.board.dismissal.Store(why)
+func (s *serverConn) dismiss(why uint32) {
+	s.signals.dismissal.Store(why)
 	s.hangUp()
 }
 
-func (s *session) readRequests() {
+func (s *serverConn) readRequests() {
 	for s.ctx.Err() == nil {
 		var r request
 		if err := readMessage(s.conn, maxRequest, &r); err != nil {
@@ -105,7 +106,7 @@ func (s *session) readRequests() {
 }
 
 // dispatch answers a request, now or later, unless it returns a refusal.
-func (s *session) dispatch(r *request) error {
+func (s *serverConn) dispatch(r *request) error {
 	c, known := calls[r.Call]
 	switch {
 	case !known:
@@ -138,7 +139,7 @@ func (s *session) dispatch(r *request) error {
 	return nil
 }
 
-func (s *session) answer(id uint64, out result, err error) {
+func (s *serverConn) answer(id uint64, out result, err error) {
 	defer closeFiles(out.files)
 	// To a client, a node that has stopped is a daemon that has gone.
 	if err != nil && s.node.Err() != nil {
@@ -149,12 +150,12 @@ func (s *session) answer(id uint64, out result, err error) {
 		convertNames(out.value, quoteName)
 		r.Result, err = json.Marshal(out.value)
 	}
-	r.Fault = newFault(err)
+	r.Fault = newRemoteError(err)
 	s.send(s.ctx, &r)
 }
 
 // send gives up if ctx ends before the reply's turn comes.
-func (s *session) send(ctx context.Context, r *reply) {
+func (s *serverConn) send(ctx context.Context, r *reply) {
 	select {
 	case s.writing <- struct{}{}:
 		if ctx.Err() == nil && writeMessage(s.conn, r, r.files...) != nil {
@@ -166,14 +167,14 @@ func (s *session) send(ctx context.Context, r *reply) {
 }
 
 // wake is called under the engine's lock when a handle's rings have changed.
-func (s *session) wake(at slot) {
-	if s.board.parked.take(at) {
-		s.board.wakes.post(at, s.bell)
+func (s *serverConn) wake(at slot) {
+	if s.signals.parked.take(at) {
+		s.signals.wakes.post(at, s.bell)
 	}
 }
 
-// A relay is the kicks of one turn.
-type relay struct {
+// A kickBatch is the kicks of one turn.
+type kickBatch struct {
 	posted    []slot
 	senders   []senderKick
 	endBursts bool
@@ -184,7 +185,7 @@ type senderKick struct {
 	tempo  fastpath.Tempo
 }
 
-func (r *relay) apply(e *engine.Engine) {
+func (r *kickBatch) apply(e *engine.Engine) {
 	for _, k := range r.senders {
 		k.stream.Kick(k.tempo)
 	}
@@ -193,22 +194,22 @@ func (r *relay) apply(e *engine.Engine) {
 	}
 }
 
-// relayKicks turns the engine on the client's behalf, as an application in the
+// serveKicks turns the engine on the client's behalf, as an application in the
 // engine's own process would. After a send it stays awake for a moment, so that
 // neither the answer nor the next message needs a wake-up.
-func (s *session) relayKicks() {
+func (s *serverConn) serveKicks() {
 	defer s.hangUp()
-	kicks := &s.board.kicks
+	kicks := &s.signals.kicks
 	pending := func() bool {
 		if !kicks.pending() {
 			yield()
 		}
 		return kicks.pending()
 	}
-	var r relay
+	var r kickBatch
 	for apply := r.apply; s.ctx.Err() == nil; {
 		lone := s.gather(&r)
-		if len(r.posted) > 0 && s.node.Relay(lone, apply) != nil {
+		if len(r.posted) > 0 && s.node.DoKicks(lone, apply) != nil {
 			return
 		}
 		sending := len(r.senders) > 0 || r.endBursts
@@ -219,20 +220,20 @@ func (s *session) relayKicks() {
 }
 
 // gather takes the posted kicks, and reports whether any is for a lone message.
-func (s *session) gather(r *relay) (lone bool) {
+func (s *serverConn) gather(r *kickBatch) (lone bool) {
 	clear(r.senders)
-	r.posted, r.senders, r.endBursts = s.board.kicks.collect(r.posted[:0]), r.senders[:0], false
+	r.posted, r.senders, r.endBursts = s.signals.kicks.collect(r.posted[:0]), r.senders[:0], false
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, at := range r.posted {
 		if at == endBursts {
 			r.endBursts = true
-		} else if h := s.bySlot[at]; h != nil && h.stream != nil {
+		} else if res := s.bySlot[at]; res != nil && res.stream != nil {
 			tempo := fastpath.Steady
-			if s.board.bursts.take(at) {
+			if s.signals.bursts.take(at) {
 				tempo = fastpath.Burst
 			}
-			r.senders, lone = append(r.senders, senderKick{h.stream, tempo}), lone || tempo != fastpath.Burst
+			r.senders, lone = append(r.senders, senderKick{res.stream, tempo}), lone || tempo != fastpath.Burst
 		}
 	}
 	if r.endBursts { // the client waits, so nothing is to be held back

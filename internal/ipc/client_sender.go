@@ -33,11 +33,11 @@ type sender struct {
 func (c *Client) OpenSender(spec control.SenderSpec) (backend.Sender, error) {
 	s := &sender{client: c, spec: spec}
 	s.init()
-	err := c.enrol(s, func(l *link) error {
-		p, err := l.open(request{Call: "open-sender", Sender: spec, Name: []byte(spec.Name)}, outboxWords+spec.QueueBytes)
+	err := c.register(s, func(cc *clientConn) error {
+		p, err := cc.open(request{Call: "open-sender", Sender: spec, Name: []byte(spec.Name)}, outboxWords+spec.QueueBytes)
 		if err == nil {
 			s.outbox = p.memory.outbox(spec.QueueBytes)
-			s.moveTo(p)
+			s.attach(p)
 		}
 		return err
 	})
@@ -52,15 +52,15 @@ func (s *sender) Outbox() ring.Outbox { return s.outbox }
 // Kick is called for each message until the daemon has looked, so all but the
 // first must cost next to nothing.
 func (s *sender) Kick() {
-	p := s.place.Load()
-	if p.board.kicks.slots.has(p.slot()) && p.sentAt.Load() != 0 {
-		p.board.bursts.set(p.slot())
+	p := s.proxy.Load()
+	if p.signals.kicks.slots.has(p.slot()) && p.sentAt.Load() != 0 {
+		p.signals.bursts.set(p.slot())
 		return
 	}
 	if clock.Now()-time.Duration(p.sentAt.Load()) < burstGap {
-		p.board.bursts.set(p.slot())
+		p.signals.bursts.set(p.slot())
 	} else {
-		p.board.bursts.take(p.slot())
+		p.signals.bursts.take(p.slot())
 	}
 	p.kick(p.slot())
 	p.sentAt.Store(int64(clock.Now()))
@@ -75,25 +75,25 @@ func (s *sender) Wait(ctx context.Context, ready func() bool) error {
 		if cancel(); err == nil {
 			return nil
 		}
-		s.insist(request{Call: "report"})
+		s.askOrEnd(request{Call: "report"})
 	}
 	return s.wait(ctx, ready)
 }
 
-// insist makes a call, and ends the sender if that fails.
-func (s *sender) insist(r request) {
+// askOrEnd makes a call, and ends the sender if that fails.
+func (s *sender) askOrEnd(r request) {
 	if err := s.ask(r, nil); err != nil {
 		s.lose(err)
 	}
 }
 
-// ask makes a call. If it fails because the link has, the sender has ended by
+// ask makes a call. If it fails because the connection has, the sender has ended by
 // the time that it returns.
 func (s *sender) ask(r request, value any) error {
 	if s.ctx.Err() != nil {
 		return context.Cause(s.ctx)
 	}
-	p := s.place.Load()
+	p := s.proxy.Load()
 	err := p.ask(r, value)
 	if err != nil && p.ctx.Err() != nil {
 		s.lose(context.Cause(p.ctx))
@@ -176,11 +176,11 @@ func (s *sender) Forgive(addr wire.Addr, end uint64) error {
 
 func (s *sender) Shut() {
 	s.shut.Store(true)
-	s.insist(request{Call: "shut"})
+	s.askOrEnd(request{Call: "shut"})
 }
 
 func (s *sender) Close() {
-	s.client.forget(s)
+	s.client.unregister(s)
 	// One that has not ended is finishing after a switchover, with nobody to tell.
 	ended := s.outbox.State.Load()&control.StateEnded != 0
 	report, why := s.Report()
@@ -189,12 +189,12 @@ func (s *sender) Close() {
 	} else {
 		s.lose(why)
 	}
-	s.place.Load().close()
+	s.proxy.Load().close()
 }
 
 func (s *sender) lose(cause error) { s.finish(cause, nil) }
 
-func (s *sender) restore(*link) {}
+func (s *sender) restore(*clientConn) {}
 
 // finish does to the outbox what the engine does when a stream ends.
 func (s *sender) finish(cause error, report *inspect.Stream) {
@@ -216,7 +216,7 @@ func (s *sender) finish(cause error, report *inspect.Stream) {
 		queue.State.Store(state)
 		queue.Settled.Store(settled)
 	}
-	if memory := s.place.Load().memory; !memory.detach(shut) {
+	if memory := s.proxy.Load().memory; !memory.detach(shut) {
 		shut(memory)
 	}
 	s.end(cause)

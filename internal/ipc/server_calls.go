@@ -15,7 +15,7 @@ import (
 
 // A call is something that a client can ask for. Its arguments are unchecked.
 type call struct {
-	run func(context.Context, *session, *request) (result, error)
+	run func(context.Context, *serverConn, *request) (result, error)
 	// waits gives it a goroutine, and a context that the client can cancel. Other
 	// calls run one at a time, in order.
 	waits bool
@@ -35,14 +35,14 @@ func valued[T any](value T, err error) (result, error) { return result{value: &v
 const maxAwaitedEvents = 128
 
 var calls = map[string]call{
-	"status":  {run: func(_ context.Context, s *session, _ *request) (result, error) { return valued(s.node.Status()) }},
-	"peers":   {run: func(_ context.Context, s *session, _ *request) (result, error) { return valued(s.node.Peers()) }},
-	"streams": {run: func(_ context.Context, s *session, _ *request) (result, error) { return valued(s.node.Streams()) }},
-	"clients": {run: func(_ context.Context, s *session, _ *request) (result, error) { return valued(s.server.Clients()) }},
-	"events": {run: func(ctx context.Context, s *session, r *request) (result, error) {
+	"status":  {run: func(_ context.Context, s *serverConn, _ *request) (result, error) { return valued(s.node.Status()) }},
+	"peers":   {run: func(_ context.Context, s *serverConn, _ *request) (result, error) { return valued(s.node.Peers()) }},
+	"streams": {run: func(_ context.Context, s *serverConn, _ *request) (result, error) { return valued(s.node.Streams()) }},
+	"clients": {run: func(_ context.Context, s *serverConn, _ *request) (result, error) { return valued(s.server.Clients()) }},
+	"events": {run: func(ctx context.Context, s *serverConn, r *request) (result, error) {
 		return valued(s.node.Events(ctx, r.Number, false))
 	}},
-	"await-events": {waits: true, run: func(ctx context.Context, s *session, r *request) (result, error) {
+	"await-events": {waits: true, run: func(ctx context.Context, s *serverConn, r *request) (result, error) {
 		events, err := s.node.Events(ctx, r.Number, true)
 		return valued(slices.Clone(events[:min(len(events), maxAwaitedEvents)]), err)
 	}},
@@ -52,7 +52,7 @@ var calls = map[string]call{
 	"open-receiver": {run: openReceiver},
 	"close":         {run: closeHandle},
 	"report": onSender(func(stream *fastpath.Sender, _ *request) (result, error) {
-		return valued(senderReport{stream.Report(), newFault(stream.Err())}, nil)
+		return valued(senderReport{stream.Report(), newRemoteError(stream.Err())}, nil)
 	}),
 	"change-members": onSender(func(stream *fastpath.Sender, r *request) (result, error) {
 		if err := cmp.Or(control.CheckMembers(r.Add), control.CheckMembers(r.Remove)); err != nil {
@@ -70,19 +70,19 @@ var calls = map[string]call{
 	}),
 
 	"add-hook": {run: addHook},
-	"finish-task": {run: func(_ context.Context, s *session, r *request) (result, error) {
+	"finish-task": {run: func(_ context.Context, s *serverConn, r *request) (result, error) {
 		s.finishTask(r.Number, r.Fault.err())
 		return result{}, nil
 	}},
 	"critical": {privilege: "declare an application critical, which moves roles", run: declareCritical},
-	"switchover": {waits: true, privilege: "change roles", run: func(ctx context.Context, s *session, _ *request) (result, error) {
+	"switchover": {waits: true, privilege: "change roles", run: func(ctx context.Context, s *serverConn, _ *request) (result, error) {
 		return result{}, s.node.Switchover(ctx)
 	}},
-	"set-role": {privilege: "change roles", run: func(_ context.Context, s *session, r *request) (result, error) {
+	"set-role": {privilege: "change roles", run: func(_ context.Context, s *serverConn, r *request) (result, error) {
 		return result{}, s.node.SetRole(wire.Role(r.Number))
 	}},
 	"set-keys": {privilege: "set keys", run: setKeys},
-	"evict": {waits: true, privilege: "evict a client", run: func(ctx context.Context, s *session, r *request) (result, error) {
+	"evict": {waits: true, privilege: "evict a client", run: func(ctx context.Context, s *serverConn, r *request) (result, error) {
 		return result{}, s.server.evict(ctx, int(r.Number))
 	}},
 	"open-capture": {privilege: "capture", run: openCapture},
@@ -91,20 +91,20 @@ var calls = map[string]call{
 
 // onSender makes a call that runs in a turn, on the request's sender.
 func onSender(f func(*fastpath.Sender, *request) (result, error)) call {
-	return call{run: func(_ context.Context, s *session, r *request) (out result, err error) {
-		h, err := s.find(r.Handle, senderQuota)
+	return call{run: func(_ context.Context, s *serverConn, r *request) (out result, err error) {
+		res, err := s.find(r.Handle, senderQuota)
 		if err != nil {
 			return out, err
 		}
 		err = s.inTurn(func(*engine.Engine) (refusal error) {
-			out, refusal = f(h.stream, r)
+			out, refusal = f(res.stream, r)
 			return refusal
 		})
 		return out, err
 	}}
 }
 
-func cancelCall(_ context.Context, s *session, r *request) (result, error) {
+func cancelCall(_ context.Context, s *serverConn, r *request) (result, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if cancel := s.waiting[r.Number]; cancel != nil {
@@ -113,25 +113,25 @@ func cancelCall(_ context.Context, s *session, r *request) (result, error) {
 	return result{}, nil
 }
 
-func closeHandle(_ context.Context, s *session, r *request) (result, error) {
-	h, err := s.find(r.Handle)
+func closeHandle(_ context.Context, s *serverConn, r *request) (result, error) {
+	res, err := s.find(r.Handle)
 	if err == nil {
-		s.release(h)
+		s.release(res)
 	}
 	return result{}, err
 }
 
-func setKeys(_ context.Context, s *session, r *request) (result, error) {
+func setKeys(_ context.Context, s *serverConn, r *request) (result, error) {
 	if len(r.Keys) == 0 || len(r.Keys) > 2 || slices.Contains(r.Keys, wire.Key{}) {
 		return result{}, errors.New("midplane: a node accepts one or two keys, and none of zeros")
 	}
 	return result{}, s.node.SetKeys(r.Keys)
 }
 
-func awaitFrames(ctx context.Context, s *session, r *request) (result, error) {
-	h, err := s.find(r.Handle, captureQuota)
+func awaitFrames(ctx context.Context, s *serverConn, r *request) (result, error) {
+	res, err := s.find(r.Handle, captureQuota)
 	if err != nil {
 		return result{}, err
 	}
-	return valued(h.capture.Next(ctx))
+	return valued(res.capture.Next(ctx))
 }

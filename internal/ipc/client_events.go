@@ -11,59 +11,59 @@ import (
 	"github.com/midplane-net/midplane/wire"
 )
 
-// A history numbers the events of successive daemons as one series, with
+// An eventSeries numbers the events of successive daemons as one series, with
 // notices between them.
-type history struct {
+type eventSeries struct {
 	last    uint64          // the highest number that the application was shown
 	notices []inspect.Event // of the last loss of the daemon, and its return
 }
 
-func (h *history) noteLink(l *link, addr wire.Addr) {
-	h.last++
-	notice := inspect.Event{Seq: h.last, Time: time.Now(), Addr: addr}
-	if l == nil {
+func (s *eventSeries) noteConn(cc *clientConn, addr wire.Addr) {
+	s.last++
+	notice := inspect.Event{Seq: s.last, Time: time.Now(), Addr: addr}
+	if cc == nil {
 		notice.Kind, notice.Reason = inspect.DaemonLost, "this process's senders have ended, and its receivers wait"
-		h.notices = nil
+		s.notices = nil
 	} else {
 		notice.Kind, notice.Reason = inspect.DaemonBack, "this process's receivers may see gaps and repeats"
-		l.eventBase = h.last
+		cc.eventBase = s.last
 	}
-	h.notices = append(h.notices, notice)
+	s.notices = append(s.notices, notice)
 }
 
-// show notes that an event's number is about to be shown. It fails if the link
+// show notes that an event's number is about to be shown. It fails if the connection
 // has been lost since, for then a notice may have that number.
-func (c *Client) show(l *link, number uint64) error {
+func (c *Client) show(cc *clientConn, number uint64) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.link != l {
-		return context.Cause(l.ctx)
+	if c.conn != cc {
+		return context.Cause(cc.ctx)
 	}
-	c.history.last = max(c.history.last, number)
+	c.eventSeries.last = max(c.eventSeries.last, number)
 	return nil
 }
 
 // Status implements [backend.Node].
 func (c *Client) Status() (status inspect.Status, err error) {
-	l, err := c.current()
+	cc, err := c.current()
 	if err == nil {
-		err = l.call(context.Background(), request{Call: "status"}, &status)
+		err = cc.call(context.Background(), request{Call: "status"}, &status)
 	}
 	if err != nil {
 		return status, err
 	}
-	status.LastEvent += l.eventBase
-	return status, c.show(l, status.LastEvent)
+	status.LastEvent += cc.eventBase
+	return status, c.show(cc, status.LastEvent)
 }
 
 // Events implements [backend.Node]. A wait lasts across restarts.
 func (c *Client) Events(ctx context.Context, after uint64, wait bool) ([]inspect.Event, error) {
 	for {
-		l, notices := c.noticesAfter(after)
+		cc, notices := c.noticesAfter(after)
 		if wait && len(notices) > 0 {
 			return notices, nil
 		}
-		events, err := c.daemonEvents(ctx, l, after, wait)
+		events, err := c.daemonEvents(ctx, cc, after, wait)
 		if err == nil {
 			return append(notices, events...), nil
 		} else if !wait || !errors.Is(err, control.ErrDaemonRestarted) {
@@ -71,7 +71,7 @@ func (c *Client) Events(ctx context.Context, after uint64, wait bool) ([]inspect
 		}
 		changed := func() bool {
 			now, notices := c.noticesAfter(after)
-			return now != l || len(notices) > 0
+			return now != cc || len(notices) > 0
 		}
 		if !c.changed.Wait(ctx, c.ctx.Done(), changed) && ctx.Err() != nil {
 			return nil, ctx.Err()
@@ -79,28 +79,28 @@ func (c *Client) Events(ctx context.Context, after uint64, wait bool) ([]inspect
 	}
 }
 
-func (c *Client) noticesAfter(after uint64) (*link, []inspect.Event) {
+func (c *Client) noticesAfter(after uint64) (*clientConn, []inspect.Event) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.link, slices.DeleteFunc(slices.Clone(c.history.notices), func(e inspect.Event) bool { return e.Seq <= after })
+	return c.conn, slices.DeleteFunc(slices.Clone(c.eventSeries.notices), func(e inspect.Event) bool { return e.Seq <= after })
 }
 
-func (c *Client) daemonEvents(ctx context.Context, l *link, after uint64, wait bool) (events []inspect.Event, err error) {
+func (c *Client) daemonEvents(ctx context.Context, cc *clientConn, after uint64, wait bool) (events []inspect.Event, err error) {
 	switch {
 	case c.ctx.Err() != nil:
 		return nil, context.Cause(c.ctx)
-	case l == nil:
+	case cc == nil:
 		return nil, control.ErrDaemonRestarted
 	}
-	r := request{Call: "events", Number: after - min(after, l.eventBase)}
+	r := request{Call: "events", Number: after - min(after, cc.eventBase)}
 	if wait {
 		r.Call = "await-events"
 	}
-	if err := l.call(ctx, r, &events); err != nil || len(events) == 0 {
+	if err := cc.call(ctx, r, &events); err != nil || len(events) == 0 {
 		return nil, err
 	}
 	for i := range events {
-		events[i].Seq += l.eventBase
+		events[i].Seq += cc.eventBase
 	}
-	return events, c.show(l, events[len(events)-1].Seq)
+	return events, c.show(cc, events[len(events)-1].Seq)
 }

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A handle's slot is its bit on the board. Its number is never used again, and
+// A handle's slot is its bit in the signals. Its number is never used again, and
 // is the slot plus a multiple of slots.
 const slots = 64 * 64
 
@@ -21,8 +21,8 @@ func slotOf(handle uint64) slot { return slot(handle % slots) }
 // endBursts is the slot, of no handle, that a client kicks when it begins to wait.
 const endBursts slot = 0
 
-// A board is how the two ends of a connection get each other's attention.
-type board struct {
+// signals are how the two ends of a connection get each other's attention.
+type signals struct {
 	kicks, wakes mailbox // to the daemon, and to the client
 	bursts       bitmap  // kicks that more are likely to follow
 	parked       bitmap  // handles that want a wake

@@ -27,32 +27,32 @@ type receiver struct {
 
 	changing sync.Mutex // held while the daemon opens or closes it
 	mu       sync.Mutex
-	inUse    *region // by the application; the place's is the same, or newer
+	inUse    *region // by the application; the proxy's is the same, or newer
 }
 
 // OpenReceiver implements [backend.Node].
 func (c *Client) OpenReceiver(spec control.ReceiverSpec) (backend.Receiver, error) {
 	r := &receiver{client: c, spec: spec}
 	r.init()
-	if err := c.enrol(r, r.open); err != nil {
+	if err := c.register(r, r.open); err != nil {
 		return nil, err
 	}
 	return r, nil
 }
 
-func (r *receiver) open(l *link) error {
-	p, err := l.open(request{Call: "open-receiver", Name: []byte(r.spec.Name), Group: r.spec.Group, Eager: r.spec.Eager}, inboxSize)
+func (r *receiver) open(cc *clientConn) error {
+	p, err := cc.open(request{Call: "open-receiver", Name: []byte(r.spec.Name), Group: r.spec.Group, Eager: r.spec.Eager}, inboxSize)
 	if err != nil {
 		return err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if old := r.place.Load(); old == nil {
+	if old := r.proxy.Load(); old == nil {
 		r.inUse = p.memory
 	} else if old.memory != r.inUse {
 		old.memory.detach(nil)
 	}
-	r.moveTo(p)
+	r.attach(p)
 	return nil
 }
 
@@ -66,20 +66,20 @@ func (r *receiver) Inbox() backend.Inbox {
 func (r *receiver) renew() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	old, newest := r.inUse, r.place.Load().memory
+	old, newest := r.inUse, r.proxy.Load().memory
 	if old == newest {
 		return false
 	}
 	// Messages that the application has not acknowledged stay valid.
-	old.detach(func(private *region) { copy(private.inbox().shelf[:], old.inbox().shelf[:]) })
+	old.detach(func(private *region) { copy(private.inbox().inPlace[:], old.inbox().inPlace[:]) })
 	r.inUse = newest
 	return true
 }
 
-func (r *receiver) Poisons() bool { return r.place.Load().Poisons }
+func (r *receiver) Poisons() bool { return r.proxy.Load().Poisons }
 
 func (r *receiver) Kick() {
-	p := r.place.Load()
+	p := r.proxy.Load()
 	shared := p.memory.inbox()
 	r.consumed.Store(shared.cursors.Consumed())
 	r.popped.Store(shared.popped.Load())
@@ -89,7 +89,7 @@ func (r *receiver) Kick() {
 func (r *receiver) Wait(ctx context.Context, ready func() bool) error {
 	return r.wait(ctx, func() bool {
 		done := ready() // first, since it consumes what was revoked
-		shared := r.place.Load().memory.inbox()
+		shared := r.proxy.Load().memory.inbox()
 		urgent := shared.cursors.State.Load()&control.StateUrgent != 0
 		if shared.cursors.Consumed() != r.consumed.Load() && (urgent || shared.popped.Load()-r.popped.Load() >= reportEvery) {
 			r.Kick()
@@ -99,30 +99,30 @@ func (r *receiver) Wait(ctx context.Context, ready func() bool) error {
 }
 
 func (r *receiver) lose(cause error) {
-	r.place.Load().memory.inbox().lapsed.Store(true)
+	r.proxy.Load().memory.inbox().lapsed.Store(true)
 	if !errors.Is(cause, control.ErrDaemonRestarted) {
 		r.end(cause)
 	}
 }
 
-func (r *receiver) restore(l *link) {
+func (r *receiver) restore(cc *clientConn) {
 	r.changing.Lock()
 	defer r.changing.Unlock()
 	if r.ctx.Err() != nil {
 		return
 	}
-	if err := r.open(l); err != nil && l.ctx.Err() == nil {
+	if err := r.open(cc); err != nil && cc.ctx.Err() == nil {
 		r.end(fmt.Errorf("%w, and %q could not be opened again: %w", control.ErrDaemonRestarted, r.spec.Name, err))
 	}
 	r.Wake()
 }
 
 func (r *receiver) Close() {
-	r.client.forget(r)
+	r.client.unregister(r)
 	r.end(control.ErrClosed)
 	r.changing.Lock()
 	defer r.changing.Unlock()
-	p := r.place.Load()
+	p := r.proxy.Load()
 	p.close()
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -22,7 +22,7 @@ const (
 
 // A waiter is what a client's senders and receivers have in common.
 type waiter struct {
-	place atomic.Pointer[place]
+	proxy atomic.Pointer[proxy]
 	bell  backend.Bell
 	ctx   context.Context // its cause is why the handle is of no more use
 	end   context.CancelCauseFunc
@@ -30,21 +30,21 @@ type waiter struct {
 
 func (w *waiter) init() { w.ctx, w.end = context.WithCancelCause(context.Background()) }
 
-// moveTo has the waiter kick, and be woken, in a new place.
-func (w *waiter) moveTo(p *place) {
+// attach has the waiter kick, and be woken, through a new proxy.
+func (w *waiter) attach(p *proxy) {
 	p.mu.Lock()
 	p.waiters[p.slot()] = w
 	p.mu.Unlock()
-	w.place.Store(p)
+	w.proxy.Store(p)
 }
 
 func (w *waiter) Wake() { w.bell.Ring() }
 
-func (l *link) kick(at slot) { l.board.kicks.post(at, l.bell) }
+func (cc *clientConn) kick(at slot) { cc.signals.kicks.post(at, cc.bell) }
 
 // wait ends the client's bursts, spins briefly, and then parks.
 func (w *waiter) wait(ctx context.Context, ready func() bool) error {
-	p, start, spin := w.place.Load(), clock.Now(), plainSpin
+	p, start, spin := w.proxy.Load(), clock.Now(), plainSpin
 	if sentAt := time.Duration(p.sentAt.Swap(0)); sentAt != 0 {
 		p.kick(endBursts)
 		if start-sentAt < replySpin {
@@ -55,8 +55,8 @@ func (w *waiter) wait(ctx context.Context, ready func() bool) error {
 		return nil
 	}
 	parked := func() bool {
-		p := w.place.Load()
-		p.board.parked.set(p.slot())
+		p := w.proxy.Load()
+		p.signals.parked.set(p.slot())
 		return ready()
 	}
 	switch {
@@ -69,11 +69,11 @@ func (w *waiter) wait(ctx context.Context, ready func() bool) error {
 }
 
 // spin polls until ready, or until a time. One goroutine at a time may.
-func (l *link) spin(now, until time.Duration, ready func() bool) bool {
-	if !l.spinning.CompareAndSwap(false, true) {
+func (cc *clientConn) spin(now, until time.Duration, ready func() bool) bool {
+	if !cc.spinning.CompareAndSwap(false, true) {
 		return false
 	}
-	defer l.spinning.Store(false)
+	defer cc.spinning.Store(false)
 	for yieldAt := now + spinYield; now < until; now = clock.Now() {
 		if yield(); ready() {
 			return true

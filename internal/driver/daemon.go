@@ -14,10 +14,10 @@ func (d *Driver) Addr() wire.Addr { return d.addr }
 // Poisons reports whether consumed messages are to be overwritten.
 func (d *Driver) Poisons() bool { return d.attachment.Poison }
 
-// Relay is Do for kicks. Lone says that one is for a message outside a burst.
-func (d *Driver) Relay(lone bool, kicks func(*engine.Engine)) error {
+// DoKicks is Do for kicks. Lone says that one is for a message outside a burst.
+func (d *Driver) DoKicks(lone bool, kicks func(*engine.Engine)) error {
 	d.mu.Lock()
-	return d.relay(clock.Now(), lone, kicks)
+	return d.finishKicks(clock.Now(), lone, kicks)
 }
 
 // Linger turns the engine for as long as an answer may take, unless it is busy
@@ -33,6 +33,6 @@ func (d *Driver) Linger(ready func() bool) bool {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.standDown(clock.Now())
+	d.leaveToBackground(clock.Now())
 	return false
 }

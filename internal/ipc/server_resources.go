@@ -19,8 +19,8 @@ import (
 	"github.com/midplane-net/midplane/ring"
 )
 
-// A holding is what the daemon keeps for one handle, declaration or capture.
-type holding struct {
+// A resource is what the daemon keeps for one handle, declaration or capture.
+type resource struct {
 	number     uint64
 	quota      quota
 	queueBytes int
@@ -34,16 +34,9 @@ type holding struct {
 	draining bool
 }
 
-// holdings change only in the goroutine that reads requests, under the
-// session's lock.
-type holdings struct {
-	bySlot map[slot]*holding
-	opened uint64
-}
-
-// hold has open fill in a new holding, and keeps it unless that fails.
-func (s *session) hold(h *holding, open func() ([]*os.File, error)) (result, error) {
-	if err := s.account.charge(h); err != nil {
+// acquire has open fill in a new resource, and keeps it unless that fails.
+func (s *serverConn) acquire(res *resource, open func() ([]*os.File, error)) (result, error) {
+	if err := s.usage.charge(res); err != nil {
 		return result{}, err
 	}
 	at := endBursts + 1
@@ -51,62 +44,62 @@ func (s *session) hold(h *holding, open func() ([]*os.File, error)) (result, err
 		at++
 	}
 	s.opened++
-	h.number = s.opened*slots + uint64(at)
+	res.number = s.opened*slots + uint64(at)
 	files, err := open()
 	if err != nil {
-		s.account.refund(h)
+		s.usage.refund(res)
 		return result{}, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.bySlot[at] = h
-	return result{handle: h.number, files: files}, nil
+	s.bySlot[at] = res
+	return result{handle: res.number, files: files}, nil
 }
 
-// find returns a holding of that kind, or of any if none is given.
-func (s *session) find(number uint64, kind ...quota) (*holding, error) {
+// find returns a resource of that kind, or of any if none is given.
+func (s *serverConn) find(number uint64, kind ...quota) (*resource, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if h := s.bySlot[slotOf(number)]; h != nil && h.number == number && (kind == nil || slices.Contains(kind, h.quota)) {
-		return h, nil
+	if res := s.bySlot[slotOf(number)]; res != nil && res.number == number && (kind == nil || slices.Contains(kind, res.quota)) {
+		return res, nil
 	}
 	return nil, control.ErrClosed
 }
 
-func (s *session) release(h *holding) {
+func (s *serverConn) release(res *resource) {
 	s.mu.Lock()
-	delete(s.bySlot, slotOf(h.number))
+	delete(s.bySlot, slotOf(res.number))
 	s.mu.Unlock()
-	if h.release(); h.stream == nil {
-		s.account.refund(h)
+	if res.release(); res.stream == nil {
+		s.usage.refund(res)
 	}
 }
 
-func (s *session) releaseAll() {
-	for _, h := range s.bySlot {
-		s.release(h)
+func (s *serverConn) releaseAll() {
+	for _, res := range s.bySlot {
+		s.release(res)
 	}
 }
 
-func (s *session) appendHandles(handles []inspect.Handle) []inspect.Handle {
+func (s *serverConn) appendHandles(handles []inspect.Handle) []inspect.Handle {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, h := range slices.SortedFunc(maps.Values(s.bySlot), func(a, b *holding) int { return cmp.Compare(a.number, b.number) }) {
-		if h.handle.Name != "" {
-			handles = append(handles, h.handle)
+	for _, res := range slices.SortedFunc(maps.Values(s.bySlot), func(a, b *resource) int { return cmp.Compare(a.number, b.number) }) {
+		if res.handle.Name != "" {
+			handles = append(handles, res.handle)
 		}
 	}
 	return handles
 }
 
 // inTurn runs f in a turn, and returns its error or the node's.
-func (s *session) inTurn(f func(*engine.Engine) error) (refusal error) {
+func (s *serverConn) inTurn(f func(*engine.Engine) error) (refusal error) {
 	err := s.node.Do(func(e *engine.Engine) { refusal = f(e) })
 	return cmp.Or(err, refusal)
 }
 
 // share makes a region, and has open give it to the engine.
-func (s *session) share(size int, open func(*engine.Engine, *region) error) ([]*os.File, error) {
+func (s *serverConn) share(size int, open func(*engine.Engine, *region) error) ([]*os.File, error) {
 	memory, file, err := newRegion(size)
 	if err != nil {
 		return nil, err
@@ -119,24 +112,24 @@ func (s *session) share(size int, open func(*engine.Engine, *region) error) ([]*
 	return []*os.File{file}, nil
 }
 
-func openSender(_ context.Context, s *session, r *request) (result, error) {
+func openSender(_ context.Context, s *serverConn, r *request) (result, error) {
 	spec := r.Sender
 	spec.Name, spec.PID = string(r.Name), s.pid
 	if err := spec.Check(); err != nil {
 		return result{}, err
 	}
-	h := &holding{quota: senderQuota, queueBytes: spec.QueueBytes, handle: inspect.Handle{Name: spec.Name, Kind: spec.Kind, Outgoing: true}}
+	res := &resource{quota: senderQuota, queueBytes: spec.QueueBytes, handle: inspect.Handle{Name: spec.Name, Kind: spec.Kind, Outgoing: true}}
 	notify := func() {
-		if h.stream != nil && errors.Is(h.stream.Err(), control.ErrCorrupt) {
+		if res.stream != nil && errors.Is(res.stream.Err(), control.ErrCorrupt) {
 			s.dismiss(brokeRules)
 		}
-		s.wake(slotOf(h.number))
-		s.refundIfDrained(h)
+		s.wake(slotOf(res.number))
+		s.refundIfDrained(res)
 	}
-	return s.hold(h, func() ([]*os.File, error) {
+	return s.acquire(res, func() ([]*os.File, error) {
 		return s.share(outboxWords+spec.QueueBytes, func(e *engine.Engine, memory *region) (err error) {
-			h.release = func() { s.drain(h, memory) }
-			h.stream, err = e.Fast.OpenSender(spec, ring.Reader{Outbox: memory.outbox(spec.QueueBytes), Shared: true}, notify)
+			res.release = func() { s.drain(res, memory) }
+			res.stream, err = e.Fast.OpenSender(spec, ring.Reader{Outbox: memory.outbox(spec.QueueBytes), Shared: true}, notify)
 			return err
 		})
 	})
@@ -144,42 +137,42 @@ func openSender(_ context.Context, s *session, r *request) (result, error) {
 
 // drain shuts a stream and leaves it to finish by itself, from a private copy
 // of its queue. So nothing hangs on StateEnded, which a client could forge.
-func (s *session) drain(h *holding, memory *region) {
+func (s *serverConn) drain(res *resource, memory *region) {
 	queued := false
 	_ = s.node.Do(func(*engine.Engine) { // a stopped node reads nothing more
-		h.stream.Close()
-		queued, h.draining = h.stream.Report().QueuedBytes > 0, true
-		s.refundIfDrained(h)
+		res.stream.Close()
+		queued, res.draining = res.stream.Report().QueuedBytes > 0, true
+		s.refundIfDrained(res)
 	})
 	memory.detach(func(private *region) {
 		if queued {
-			copy(private.outbox(h.queueBytes).Bytes, memory.outbox(h.queueBytes).Bytes)
+			copy(private.outbox(res.queueBytes).Bytes, memory.outbox(res.queueBytes).Bytes)
 		}
 	})
 }
 
-func (s *session) refundIfDrained(h *holding) {
-	if h.draining && h.stream.Ended() {
-		h.draining = false
-		s.account.refund(h)
+func (s *serverConn) refundIfDrained(res *resource) {
+	if res.draining && res.stream.Ended() {
+		res.draining = false
+		s.usage.refund(res)
 	}
 }
 
-func openReceiver(_ context.Context, s *session, r *request) (result, error) {
+func openReceiver(_ context.Context, s *serverConn, r *request) (result, error) {
 	spec := control.ReceiverSpec{Name: string(r.Name), Group: r.Group, Eager: r.Eager, PID: s.pid}
 	if err := spec.Check(); err != nil {
 		return result{}, err
 	}
-	h := &holding{quota: receiverQuota, handle: inspect.Handle{Name: spec.Name, Kind: inspect.Connection}}
+	res := &resource{quota: receiverQuota, handle: inspect.Handle{Name: spec.Name, Kind: inspect.Connection}}
 	if spec.Group {
-		h.handle.Kind = inspect.Group
+		res.handle.Kind = inspect.Group
 	}
-	wake := func() { s.wake(slotOf(h.number)) }
-	return s.hold(h, func() ([]*os.File, error) {
+	wake := func() { s.wake(slotOf(res.number)) }
+	return s.acquire(res, func() ([]*os.File, error) {
 		return s.share(inboxSize, func(e *engine.Engine, memory *region) error {
 			shared := memory.inbox()
 			receiver, err := e.Fast.OpenReceiver(spec, &shared.cursors, newSink(shared, wake, func() { s.dismiss(brokeRules) }), wake)
-			h.release = func() {
+			res.release = func() {
 				// This goes first, so that the application is shown nothing that the
 				// engine will count as unseen.
 				shared.lapsed.Store(true)
@@ -191,26 +184,26 @@ func openReceiver(_ context.Context, s *session, r *request) (result, error) {
 	})
 }
 
-func openCapture(_ context.Context, s *session, _ *request) (result, error) {
-	h := &holding{quota: captureQuota}
-	return s.hold(h, func() (_ []*os.File, err error) {
-		h.capture, err = s.node.Capture()
-		h.release = func() { h.capture.Close() }
+func openCapture(_ context.Context, s *serverConn, _ *request) (result, error) {
+	res := &resource{quota: captureQuota}
+	return s.acquire(res, func() (_ []*os.File, err error) {
+		res.capture, err = s.node.Capture()
+		res.release = func() { res.capture.Close() }
 		return nil, err
 	})
 }
 
-func addHook(_ context.Context, s *session, r *request) (result, error) {
-	h := &holding{quota: hookQuota}
-	return s.hold(h, func() (_ []*os.File, err error) {
-		h.release, err = s.node.AddHook(func(ctx context.Context, stage control.HookStage) error {
+func addHook(_ context.Context, s *serverConn, r *request) (result, error) {
+	res := &resource{quota: hookQuota}
+	return s.acquire(res, func() (_ []*os.File, err error) {
+		res.release, err = s.node.AddHook(func(ctx context.Context, stage control.HookStage) error {
 			return s.runHook(ctx, task{Hook: r.Number, Stage: stage})
 		})
 		return nil, err
 	})
 }
 
-func (s *session) runHook(ctx context.Context, t task) error {
+func (s *serverConn) runHook(ctx context.Context, t task) error {
 	done := make(chan error, 1)
 	s.mu.Lock()
 	s.lastTask++
@@ -231,7 +224,7 @@ func (s *session) runHook(ctx context.Context, t task) error {
 	}
 }
 
-func (s *session) finishTask(number uint64, err error) {
+func (s *serverConn) finishTask(number uint64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if done := s.tasks[number]; done != nil {
