@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/midplane-net/midplane/bench/host"
-	"github.com/midplane-net/midplane/bench/system"
-	"github.com/midplane-net/midplane/bench/workload"
+	"github.com/midplane-net/midplane/bench/internal/host"
+	"github.com/midplane-net/midplane/bench/internal/system"
+	"github.com/midplane-net/midplane/bench/internal/workload"
 )
 
 func TestParseScenario(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/midplane-net/midplane/bench/host"
-	"github.com/midplane-net/midplane/bench/system"
+	"github.com/midplane-net/midplane/bench/internal/host"
+	"github.com/midplane-net/midplane/bench/internal/system"
 )
 
 // A Result is the median of one metric.

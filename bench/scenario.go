@@ -12,8 +12,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/midplane-net/midplane/bench/system"
-	"github.com/midplane-net/midplane/bench/workload"
+	"github.com/midplane-net/midplane/bench/internal/system"
+	"github.com/midplane-net/midplane/bench/internal/workload"
 )
 
 // Suite names the scenarios of a full run.

@@ -12,7 +12,7 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 )
 
 const (
@@ -46,7 +46,7 @@ func check(t *testing.T, err error) {
 // queue 0, and a function that closes the socket.
 func newProgram(t *testing.T, config Config) (*Program, func()) {
 	t.Helper()
-	labtest.Require(t)
+	testenv.RequireRoot(t)
 	p, err := New(config)
 	check(t, err)
 	t.Cleanup(func() { check(t, p.Close()) })

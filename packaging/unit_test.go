@@ -17,7 +17,7 @@ import (
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/internal/lab"
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 )
 
 const (
@@ -64,7 +64,7 @@ func openDir(t *testing.T) string {
 }
 
 func TestUnit(t *testing.T) {
-	chassis := labtest.New(t, lab.Config{Cards: 2})
+	chassis := testenv.Chassis(t, lab.Config{Cards: 2})
 	binary := filepath.Join(openDir(t), "midplanectl")
 	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "../ctl/midplanectl").CombinedOutput(); err != nil {
 		t.Fatalf("build: %v\n%s", err, output)

@@ -4,13 +4,13 @@ import (
 	"testing"
 
 	"github.com/midplane-net/midplane/internal/lab"
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 )
 
 // No virtual interface binds in zero-copy mode, so this stops at the refusal.
 func TestZeroCopyQueuesHaveFramesBeyondTheNICsRing(t *testing.T) {
 	t.Parallel()
-	card := labtest.New(t, lab.Config{Cards: 1, Queues: 2}).Cards[0]
+	card := testenv.Chassis(t, lab.Config{Cards: 1, Queues: 2}).Cards[0]
 	iface := inspect(t, card)
 	for _, iface.Ring = range []int{0, 511, 4096} {
 		m, err := newUMEM(1, totalDepth(iface, ZeroCopy), iface.MTU, ZeroCopy)

@@ -14,7 +14,7 @@ import (
 	"github.com/midplane-net/midplane/bpf"
 	"github.com/midplane-net/midplane/internal/engine"
 	"github.com/midplane-net/midplane/internal/lab"
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 	"github.com/midplane-net/midplane/ring"
 )
 
@@ -84,7 +84,7 @@ func open(t testing.TB, card *lab.Card, config Config) *station {
 func pair(t testing.TB, fabric lab.Config, config Config) (a, b *station) {
 	t.Helper()
 	fabric.Cards = 2
-	cards := labtest.New(t, fabric).Cards
+	cards := testenv.Chassis(t, fabric).Cards
 	a, b = open(t, cards[0], config), open(t, cards[1], config)
 	a.awaitCarrier(true)
 	b.awaitCarrier(true)

@@ -17,7 +17,7 @@ import (
 
 	"github.com/midplane-net/midplane/bpf"
 	"github.com/midplane-net/midplane/internal/lab"
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 )
 
 func expectError(t *testing.T, err, want error, mention string) {
@@ -43,7 +43,7 @@ func TestModeText(t *testing.T) {
 
 func TestAutoChoosesAModeThatWorks(t *testing.T) {
 	t.Parallel()
-	card := labtest.New(t, lab.Config{Cards: 1}).Cards[0]
+	card := testenv.Chassis(t, lab.Config{Cards: 1}).Cards[0]
 	// A tap has native XDP but no zero-copy, and a bridge has neither.
 	tap := &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: "tap0"}, Mode: netlink.TUNTAP_MODE_TAP}
 	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "br0"}}
@@ -60,7 +60,7 @@ func TestAutoChoosesAModeThatWorks(t *testing.T) {
 
 func TestOpenNamesWhatIsWrong(t *testing.T) {
 	t.Parallel()
-	card := labtest.New(t, lab.Config{Cards: 1}).Cards[0]
+	card := testenv.Chassis(t, lab.Config{Cards: 1}).Cards[0]
 	_, err := tryOpen(card, Config{Interface: "eth7"})
 	expectError(t, err, ErrNoInterface, "eth7")
 	_, err = tryOpen(card, Config{Interface: "lo"})
@@ -99,7 +99,7 @@ func withOnly(t *testing.T, card *lab.Card, capabilities []int, f func()) {
 
 // Not parallel, since it lowers a limit of the whole process.
 func TestTheDocumentedCapabilitiesAreNeededAndEnough(t *testing.T) {
-	card := labtest.New(t, lab.Config{Cards: 1}).Cards[0]
+	card := testenv.Chassis(t, lab.Config{Cards: 1}).Cards[0]
 	var limit unix.Rlimit
 	check(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit))
 	check(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: min(1<<20, limit.Max), Max: limit.Max}))
@@ -121,7 +121,7 @@ func TestTheDocumentedCapabilitiesAreNeededAndEnough(t *testing.T) {
 
 func TestAForeignProgramStays(t *testing.T) {
 	t.Parallel()
-	card := labtest.New(t, lab.Config{Cards: 1}).Cards[0]
+	card := testenv.Chassis(t, lab.Config{Cards: 1}).Cards[0]
 	foreign, err := ebpf.NewProgram(&ebpf.ProgramSpec{
 		Name: "firewall", Type: ebpf.XDP, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 2), asm.Return()},
 	})
@@ -144,7 +144,7 @@ func TestAForeignProgramStays(t *testing.T) {
 
 func TestInspect(t *testing.T) {
 	t.Parallel()
-	card := labtest.New(t, lab.Config{Cards: 1, MTU: 2000, Queues: 3}).Cards[0]
+	card := testenv.Chassis(t, lab.Config{Cards: 1, MTU: 2000, Queues: 3}).Cards[0]
 	s := open(t, card, Config{})
 	got := inspect(t, card)
 	want := Interface{
@@ -215,7 +215,7 @@ func TestThePortFollowsItsInterface(t *testing.T) {
 
 func TestThePortFollowsAChangeOfQueues(t *testing.T) {
 	t.Parallel()
-	card := labtest.New(t, lab.Config{Cards: 1}).Cards[0]
+	card := testenv.Chassis(t, lab.Config{Cards: 1}).Cards[0]
 	near, far := backToBack(t, card, 1)
 	s := open(t, card, Config{Interface: near, Mode: Native})
 	check(t, s.Join(testGroup))
@@ -232,7 +232,7 @@ func TestThePortFollowsAChangeOfQueues(t *testing.T) {
 
 func TestOpenWaitsForAnInterfaceThatIsDown(t *testing.T) {
 	t.Parallel()
-	cards := labtest.New(t, lab.Config{Cards: 2}).Cards
+	cards := testenv.Chassis(t, lab.Config{Cards: 2}).Cards
 	configure(t, cards[1], netlink.LinkSetDown)
 	a, b := open(t, cards[0], Config{}), open(t, cards[1], Config{})
 	if b.Carrier() || b.Mode() != Generic || b.MTU() != 1500 {
@@ -270,7 +270,7 @@ func pinRoot(t *testing.T) string {
 
 func TestPortsComeAndGoOnAPinnedProgram(t *testing.T) {
 	t.Parallel()
-	cards := labtest.New(t, lab.Config{Cards: 2}).Cards
+	cards := testenv.Chassis(t, lab.Config{Cards: 2}).Cards
 	card, config := cards[1], Config{Interface: "eth0", Mode: Native, PinRoot: pinRoot(t)}
 	load := func() error { return card.Do(func() error { return Load(config) }) }
 	unload := func() error { return card.Do(func() error { return Unload(config) }) }
@@ -313,7 +313,7 @@ func TestPortsComeAndGoOnAPinnedProgram(t *testing.T) {
 
 func TestLoadNeedsABPFFileSystem(t *testing.T) {
 	t.Parallel()
-	card := labtest.New(t, lab.Config{Cards: 1}).Cards[0]
+	card := testenv.Chassis(t, lab.Config{Cards: 1}).Cards[0]
 	err := card.Do(func() error { return Load(Config{Interface: "eth0", PinRoot: t.TempDir()}) })
 	if err == nil || !strings.Contains(err.Error(), "mount -t bpf") || inspect(t, card).Program.ID != 0 {
 		t.Errorf("error %v, program %+v", err, inspect(t, card).Program)
@@ -322,7 +322,7 @@ func TestLoadNeedsABPFFileSystem(t *testing.T) {
 
 // Not parallel, since it counts the descriptors of the whole process.
 func TestCloseLeavesNothing(t *testing.T) {
-	card := labtest.New(t, lab.Config{Cards: 1, Queues: 2}).Cards[0]
+	card := testenv.Chassis(t, lab.Config{Cards: 1, Queues: 2}).Cards[0]
 	// A finalizer must not do what Close forgot.
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	held := func() string {

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/midplane-net/midplane/internal/lab"
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 )
 
 func TestProbesAreEchoed(t *testing.T) {
@@ -43,7 +43,7 @@ func expectEcho(prober, target *station, to [6]byte) {
 func TestEchoesStayOnTheVLAN(t *testing.T) {
 	inEachMode(t, func(t *testing.T, mode Mode) {
 		const vlan = 100
-		cards := labtest.New(t, lab.Config{Cards: 1}).Cards
+		cards := testenv.Chassis(t, lab.Config{Cards: 1}).Cards
 		near, far := backToBack(t, cards[0], 1)
 		// The prober is native so that a native echo finds its ring served.
 		prober := open(t, cards[0], Config{Interface: near, Mode: Native, VLAN: vlan})
@@ -80,7 +80,7 @@ func TestGenericEchoesKeepAStrippedTag(t *testing.T) {
 	}))
 	defer func() { check(t, unix.Close(fd)) }()
 	check(t, unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_AUXDATA, 1))
-	check(t, a.card.Cables[0].Inject(tagged(probe, vlan)))
+	check(t, testenv.Inject(a.card.Cables[0], tagged(probe, vlan)))
 
 	frame, control := make([]byte, 128), make([]byte, 64)
 	eventually(t, "the echo arrives", func() bool {

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/midplane-net/midplane/internal/lab"
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 	"github.com/midplane-net/midplane/ring"
 )
 
@@ -72,7 +72,7 @@ func TestFramesBeyondTheMTUAtOpenAreCounted(t *testing.T) {
 	for _, mtu := range []int{1500, 5000} {
 		t.Run(fmt.Sprint(mtu), func(t *testing.T) {
 			t.Parallel()
-			cards := labtest.New(t, lab.Config{Cards: 2, MTU: 9000}).Cards
+			cards := testenv.Chassis(t, lab.Config{Cards: 2, MTU: 9000}).Cards
 			configure(t, cards[1], func(link netlink.Link) error { return netlink.LinkSetMTU(link, mtu) })
 			a, b := open(t, cards[0], Config{}), open(t, cards[1], Config{})
 			configure(t, cards[1], func(link netlink.Link) error { return netlink.LinkSetMTU(link, 9000) })
@@ -101,7 +101,7 @@ func TestShortFramesArePaddedWithZeros(t *testing.T) {
 func TestEveryQueueIsServed(t *testing.T) {
 	inEachMode(t, func(t *testing.T, mode Mode) {
 		const queues = 4
-		cards := labtest.New(t, lab.Config{Cards: 1}).Cards
+		cards := testenv.Chassis(t, lab.Config{Cards: 1}).Cards
 		near, far := backToBack(t, cards[0], queues)
 		s := open(t, cards[0], Config{Interface: near, Mode: mode})
 		s.awaitCarrier(true)

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/midplane-net/midplane/internal/lab"
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 )
 
 // deafen stops rtnetlink's events, which the kernel may delay by a second.
@@ -38,7 +38,7 @@ func TestDroppedSendsRevealACutCable(t *testing.T) {
 
 func TestOtherDropsLeaveTheCarrierAlone(t *testing.T) {
 	t.Parallel()
-	card := labtest.New(t, lab.Config{Cards: 1}).Cards[0]
+	card := testenv.Chassis(t, lab.Config{Cards: 1}).Cards[0]
 	near, far := backToBack(t, card, 1)
 	check(t, card.Do(func() error { return netlink.LinkSetMTU(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: far}}, 600) }))
 	s := open(t, card, Config{Interface: near})

@@ -11,9 +11,9 @@ import (
 	"syscall"
 
 	"github.com/midplane-net/midplane/bench"
-	"github.com/midplane-net/midplane/bench/host"
-	"github.com/midplane-net/midplane/bench/report"
-	"github.com/midplane-net/midplane/bench/system"
+	"github.com/midplane-net/midplane/bench/internal/host"
+	"github.com/midplane-net/midplane/bench/internal/report"
+	"github.com/midplane-net/midplane/bench/internal/system"
 	"github.com/midplane-net/midplane/internal/lab"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/midplane-net/midplane/bench"
 	"github.com/midplane-net/midplane/internal/lab"
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 )
 
 // asCommand makes the test binary act as midplane-bench, and so its workers too.
@@ -69,7 +69,7 @@ func wantRows(t *testing.T, output []byte, want string) {
 }
 
 func TestInTheLab(t *testing.T) {
-	labtest.Require(t)
+	testenv.RequireRoot(t)
 	charts := t.TempDir()
 	wait := start(t, (*exec.Cmd).Start, "--scenario=fanout3-64,incast2-100,rtt", "--systems=midplane,floor,tcp,aeron", "--charts", charts)
 	wantRows(t, wait(), `
@@ -84,13 +84,13 @@ func TestInTheLab(t *testing.T) {
 }
 
 func TestThroughTheDaemon(t *testing.T) {
-	labtest.Require(t)
+	testenv.RequireRoot(t)
 	wait := start(t, (*exec.Cmd).Start, "--scenario=connection1-64,pipe2-64,goroutines1-64,idle", "--systems=midplane-daemon,tcp")
 	wantRows(t, wait(), "connection1-64/midplane-daemon pipe2-64/midplane-daemon goroutines1-64/midplane-daemon idle/midplane-daemon")
 }
 
 func TestOneProcessOnEachHost(t *testing.T) {
-	cards := labtest.New(t, lab.Config{Cards: 3, IPv4: true}).Cards
+	cards := testenv.Chassis(t, lab.Config{Cards: 3, IPv4: true}).Cards
 	on := func(card *lab.Card) func(*exec.Cmd) error {
 		return func(cmd *exec.Cmd) error { return card.Start(cmd) }
 	}

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/midplane-net/midplane/bench"
-	"github.com/midplane-net/midplane/bench/system"
-	"github.com/midplane-net/midplane/bench/workload"
+	"github.com/midplane-net/midplane/bench/internal/system"
+	"github.com/midplane-net/midplane/bench/internal/workload"
 )
 
 const usage = `Measures midplane and its peers side by side. Run it as root.

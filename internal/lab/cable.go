@@ -37,6 +37,12 @@ func (c *Cable) IP() netip.Addr {
 	return netip.AddrFrom4([4]byte{198, 18, byte(c.plane), byte(c.card.index + 1)})
 }
 
+// AtCard is like [Card.Do], and gives f the index of the card's end.
+func (c *Cable) AtCard(f func(index int) error) error { return c.card.namespace.at(c.Interface(), f) }
+
+// AtSwitch is like AtCard, for the switch's end.
+func (c *Cable) AtSwitch(f func(index int) error) error { return c.fabric.at(c.name("port"), f) }
+
 // Cut pulls the cable: the card loses carrier.
 func (c *Cable) Cut() error {
 	return c.change("cut", func() error { return c.fabric.LinkSetDown(c.port) })

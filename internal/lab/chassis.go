@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/vishvananda/netlink"
 )
@@ -143,3 +144,9 @@ type Card struct {
 // Do calls f on the calling goroutine, with its thread inside the card's
 // namespace. Sockets that f opens stay there; goroutines that it starts do not.
 func (c *Card) Do(f func() error) error { return c.namespace.do(f) }
+
+// NamespacePath returns a path by which another process can enter the card's
+// namespace. It is valid until the chassis closes.
+func (c *Card) NamespacePath() string {
+	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), c.namespace.descriptor)
+}

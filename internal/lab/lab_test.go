@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/midplane-net/midplane/internal/lab"
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 )
 
 const etherType = 0x8888
@@ -31,7 +31,7 @@ func broadcast(from *lab.Cable, size int) []byte {
 
 // countTestFrames reads until the cable is quiet. Short of the least that is due,
 // it takes a silence for a pause of the machine.
-func countTestFrames(t *testing.T, capture *lab.Capture, least int) (count int) {
+func countTestFrames(t *testing.T, capture *testenv.Capture, least int) (count int) {
 	t.Helper()
 	defer func() { must(t, capture.Close()) }()
 	for end := time.Now().Add(10 * time.Second); ; {
@@ -77,12 +77,12 @@ func TestFaults(t *testing.T) {
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()
-			cards := labtest.New(t, lab.Config{Cards: 2, Planes: 2, Queues: 2}).Cards
+			cards := testenv.Chassis(t, lab.Config{Cards: 2, Planes: 2, Queues: 2}).Cards
 			c := cables{from: cards[0].Cables[0], to: cards[1].Cables[0], sender: cards[0]}
-			arrivals, err := c.to.CaptureArrivals()
+			arrivals, err := testenv.Arrivals(c.to)
 			must(t, err)
 			must(t, test.fault(c))
-			must(t, c.from.Inject(slices.Repeat([][]byte{broadcast(c.from, 1000)}, sent)...))
+			must(t, testenv.Inject(c.from, slices.Repeat([][]byte{broadcast(c.from, 1000)}, sent)...))
 			if got := countTestFrames(t, arrivals, test.min); got < test.min || got > test.max {
 				t.Errorf("%d frames arrived, want %d to %d", got, test.min, test.max)
 			}
@@ -91,11 +91,11 @@ func TestFaults(t *testing.T) {
 }
 
 func TestAFloodRepeatsItsFramesUntilToldToEnd(t *testing.T) {
-	cable := labtest.New(t, lab.Config{Cards: 1}).Cards[0].Cables[0]
-	capture, err := cable.Capture()
+	cable := testenv.Chassis(t, lab.Config{Cards: 1}).Cards[0].Cables[0]
+	capture, err := testenv.Departures(cable)
 	must(t, err)
 	const pass = 1500 // more than one system call takes
-	sent, err := cable.Flood(slices.Repeat([][]byte{broadcast(cable, 60)}, pass), func(sent int) bool { return sent < 3*pass })
+	sent, err := testenv.Flood(cable, slices.Repeat([][]byte{broadcast(cable, 60)}, pass), func(sent int) bool { return sent < 3*pass })
 	must(t, err)
 	if got := countTestFrames(t, capture, sent); sent != 3*pass || got != sent {
 		t.Errorf("sent %d frames and captured %d, want %d", sent, got, 3*pass)
@@ -103,16 +103,16 @@ func TestAFloodRepeatsItsFramesUntilToldToEnd(t *testing.T) {
 }
 
 func TestCaptureHoldsOnlyWhatTheCardSent(t *testing.T) {
-	cards := labtest.New(t, lab.Config{Cards: 2, MTU: 9000, IPv4: true, NoSegmentationOffload: true}).Cards
+	cards := testenv.Chassis(t, lab.Config{Cards: 2, MTU: 9000, IPv4: true, NoSegmentationOffload: true}).Cards
 	watched, other := cards[0].Cables[0], cards[1].Cables[0]
 	must(t, watched.LimitUplink(1e9))
-	capture, err := watched.Capture()
+	capture, err := testenv.Departures(watched)
 	must(t, err)
 	defer func() { must(t, capture.Close()) }()
 
 	want := broadcast(watched, 9014)
-	must(t, other.Inject(broadcast(other, 60)))
-	must(t, watched.Inject(want))
+	must(t, testenv.Inject(other, broadcast(other, 60)))
+	must(t, testenv.Inject(watched, want))
 	got, err := capture.Next(5 * time.Second)
 	must(t, err)
 	if !bytes.Equal(got, want) {
@@ -124,13 +124,13 @@ func TestCaptureHoldsOnlyWhatTheCardSent(t *testing.T) {
 }
 
 func TestAReaderPastItsTimeoutStillGetsTheFramesThatWait(t *testing.T) {
-	cable := labtest.New(t, lab.Config{Cards: 1}).Cards[0].Cables[0]
-	capture, err := cable.Capture()
+	cable := testenv.Chassis(t, lab.Config{Cards: 1}).Cards[0].Cables[0]
+	capture, err := testenv.Departures(cable)
 	must(t, err)
 	defer func() { must(t, capture.Close()) }()
 
 	const sent = 100
-	must(t, cable.Inject(slices.Repeat([][]byte{broadcast(cable, 60)}, sent)...))
+	must(t, testenv.Inject(cable, slices.Repeat([][]byte{broadcast(cable, 60)}, sent)...))
 	for got, end := 0, time.Now().Add(10*time.Second); got < sent; {
 		frames, err := capture.UntilQuiet(time.Nanosecond)
 		if got += len(frames); err != nil || time.Now().After(end) {
@@ -140,7 +140,7 @@ func TestAReaderPastItsTimeoutStillGetsTheFramesThatWait(t *testing.T) {
 }
 
 func TestProcessesRunOnTheirCardAndEndWithTheChassis(t *testing.T) {
-	labtest.Require(t)
+	testenv.RequireRoot(t)
 	chassis, err := lab.New(lab.Config{Cards: 1, Planes: 2})
 	must(t, err)
 

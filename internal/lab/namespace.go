@@ -68,6 +68,14 @@ func (n *namespace) do(f func() error) error {
 	return visit(func() error { return netns.Set(n.descriptor) }, f)
 }
 
+func (n *namespace) at(name string, f func(index int) error) error {
+	link, err := n.LinkByName(name)
+	if err != nil {
+		return err
+	}
+	return n.do(func() error { return f(link.Attrs().Index) })
+}
+
 // visit calls enter to move the thread to another namespace, then f, and
 // brings the thread home.
 func visit(enter, f func() error) error {

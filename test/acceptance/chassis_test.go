@@ -15,7 +15,7 @@ import (
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/internal/lab"
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 )
 
 // patience is reached only by a step that is stuck.
@@ -44,7 +44,7 @@ type process struct {
 
 // newChassis returns once traffic flows both ways. It also returns the active.
 func newChassis(t *testing.T, loss float64) (*chassis, midplane.Addr) {
-	cards := labtest.New(t, lab.Config{Cards: 3}).Cards
+	cards := testenv.Chassis(t, lab.Config{Cards: 3}).Cards
 	active := pair.WithSide(1)
 	c := &chassis{
 		T: t, keyFile: filepath.Join(t.TempDir(), "key"), checker: newChecker(), processes: map[midplane.Addr]*process{},

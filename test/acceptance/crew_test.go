@@ -15,7 +15,7 @@ import (
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/internal/lab"
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 )
 
 var (
@@ -93,7 +93,7 @@ func newCrew(t *testing.T, addrs ...midplane.Addr) *crew {
 	c := &crew{chassis: &chassis{
 		T: t, keyFile: filepath.Join(t.TempDir(), "key"), processes: map[midplane.Addr]*process{}, cards: map[midplane.Addr]*lab.Card{},
 	}}
-	for i, card := range labtest.New(t, lab.Config{Cards: len(addrs)}).Cards {
+	for i, card := range testenv.Chassis(t, lab.Config{Cards: len(addrs)}).Cards {
 		c.cards[addrs[i]] = card
 	}
 	c.broken, c.fail = context.WithCancelCause(context.Background())

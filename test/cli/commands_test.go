@@ -8,12 +8,12 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 	"github.com/midplane-net/midplane/test/internal/rig"
 )
 
 func TestDemoOverAFXDP(t *testing.T) {
-	labtest.Require(t)
+	testenv.RequireRoot(t)
 	rig.Contains(t, rig.Start(t, "demo").Exits(0), "transport: AF_XDP (", "installed  1000000 routes", "planned switchover", "kill -9", "Nothing was lost")
 }
 
@@ -22,7 +22,7 @@ func TestDemoWithoutPrivileges(t *testing.T) {
 }
 
 func TestInterruptedDemoLeavesNoProcess(t *testing.T) {
-	labtest.Require(t)
+	testenv.RequireRoot(t)
 	demo := rig.Start(t, "demo", "--routes", "2000000000")
 	demo.AwaitComplaint("%")
 	// The cards share its standard error, so the wait ends only when they have.

@@ -21,7 +21,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 	"github.com/midplane-net/midplane/test/internal/rig"
 )
 
@@ -164,7 +164,7 @@ func TestLoadOutlastsTheDaemon(t *testing.T) {
 }
 
 func TestLabInTheBackground(t *testing.T) {
-	labtest.Require(t)
+	testenv.RequireRoot(t)
 	t.Parallel()
 	c := &rig.Lab{T: t, Dir: rig.TempDir(t)}
 	t.Cleanup(func() { rig.Start(t, "lab", "down", "--dir", c.Dir).Wait() })

@@ -12,7 +12,7 @@ import (
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/internal/lab"
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 	"github.com/midplane-net/midplane/midplanetest"
 )
 
@@ -114,7 +114,7 @@ type vethFabric struct {
 }
 
 func newVethFabric(t *testing.T, config lab.Config) *vethFabric {
-	f := &vethFabric{Chassis: labtest.New(t, config), taken: make([]bool, config.Cards), nodes: make([]*midplane.Node, config.Cards)}
+	f := &vethFabric{Chassis: testenv.Chassis(t, config), taken: make([]bool, config.Cards), nodes: make([]*midplane.Node, config.Cards)}
 	t.Cleanup(func() {
 		var closing sync.WaitGroup
 		for _, node := range f.nodes {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/testenv"
 )
 
 var floodTime = flag.Duration("flood", 300*time.Millisecond, "the least time for which each of the two floods of bad frames lasts")
@@ -52,7 +53,7 @@ func (rec *recording) flood(what string, frames [][]byte, work func(awaitEnough 
 	go func() {
 		defer close(ended)
 		defer stop()
-		sent, err = rec.spareFor(frames).Flood(frames, func(sent int) bool {
+		sent, err = testenv.Flood(rec.spareFor(frames), frames, func(sent int) bool {
 			if begin(); sent >= leastFlood && time.Since(start) >= *floodTime {
 				suffice()
 			}

@@ -8,6 +8,7 @@ import (
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/lab"
+	"github.com/midplane-net/midplane/internal/testenv"
 	"github.com/midplane-net/midplane/wire"
 )
 
@@ -27,7 +28,7 @@ type recording struct {
 // record takes in two switchovers, a connection of 100 messages, and datagrams.
 func record(t *testing.T) *recording {
 	r, veth := overVeth(t, lab.Config{Cards: 4})
-	var captures []*lab.Capture
+	var captures []*testenv.Capture
 	for _, card := range veth.Cards[:3] {
 		captures = append(captures, r.capture(card.Cables[0]))
 	}
@@ -52,10 +53,10 @@ func record(t *testing.T) *recording {
 }
 
 // upToNow reads a capture that never falls quiet, leaving out probes and echoes.
-func (rec *recording) upToNow(capture *lab.Capture) (frames [][]byte) {
+func (rec *recording) upToNow(capture *testenv.Capture) (frames [][]byte) {
 	mark := append(bytes.Repeat([]byte{2}, ethernetSize), make([]byte, 50)...)
 	for _, card := range rec.veth.Cards[:3] {
-		rec.ok(card.Cables[0].Inject(mark))
+		rec.ok(testenv.Inject(card.Cables[0], mark))
 	}
 	for {
 		frame, err := capture.Next(testTimeout)
@@ -78,7 +79,9 @@ func (rec *recording) spareFor(frames [][]byte) *lab.Cable {
 	return spare
 }
 
-func (rec *recording) inject(frames ...[]byte) error { return rec.spareFor(frames).Inject(frames...) }
+func (rec *recording) inject(frames ...[]byte) error {
+	return testenv.Inject(rec.spareFor(frames), frames...)
+}
 
 // sample returns a copy of the card's last frame of a kind that the active takes in.
 func (rec *recording) sample(kind wire.Kind) []byte {

@@ -15,7 +15,7 @@ import (
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/internal/lab"
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 	"github.com/midplane-net/midplane/wire"
 	"github.com/midplane-net/midplane/xdp"
 )
@@ -76,16 +76,16 @@ func TestSendingAndReceivingAllocateNothingPerMessage(t *testing.T) {
 }
 
 // captured returns the frames that a capture has so far.
-func (r *rig) captured(capture *lab.Capture) [][]byte {
+func (r *rig) captured(capture *testenv.Capture) [][]byte {
 	r.Helper()
 	frames, err := capture.UntilQuiet(20 * time.Millisecond)
 	r.ok(err)
 	return frames
 }
 
-func (r *rig) capture(cable *lab.Cable) *lab.Capture {
+func (r *rig) capture(cable *lab.Cable) *testenv.Capture {
 	r.Helper()
-	capture, err := cable.Capture()
+	capture, err := testenv.Departures(cable)
 	r.ok(err)
 	r.Cleanup(func() { r.ok(capture.Close()) })
 	return capture
@@ -305,7 +305,7 @@ func TestAClosedNodeLeavesNothingBehind(t *testing.T) {
 
 func TestAClosedNodeDetachesItsProgram(t *testing.T) {
 	t.Parallel()
-	r, card := newRig(t, nil), labtest.New(t, lab.Config{Cards: 1}).Cards[0]
+	r, card := newRig(t, nil), testenv.Chassis(t, lab.Config{Cards: 1}).Cards[0]
 	attached := func() bool {
 		iface, err := xdp.Inspect("eth0")
 		r.ok(err)

@@ -17,7 +17,7 @@ import (
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/lab"
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 )
 
 // patience is reached only by a step that is stuck.
@@ -66,7 +66,7 @@ func addresses(count int) []midplane.Addr {
 func newChassis(t *testing.T, config lab.Config, load load, daemonFlags ...string) *chassis {
 	all := addresses(config.Cards)
 	c := &chassis{T: t, dir: t.TempDir(), flags: daemonFlags, checker: newChecker(all)}
-	for i, namespace := range labtest.New(t, config).Cards {
+	for i, namespace := range testenv.Chassis(t, config).Cards {
 		c.cards = append(c.cards, &card{Card: namespace, brief: brief{all[i], all, c.path(all[i].String()), load}})
 	}
 	c.broken, c.fail = context.WithCancelCause(context.Background())

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/midplane-net/midplane/inspect"
-	"github.com/midplane-net/midplane/internal/lab/labtest"
+	"github.com/midplane-net/midplane/internal/testenv"
 )
 
 // Patient are the daemon's flags that keep a busy machine's pauses from breaking links.
@@ -28,7 +28,7 @@ type Lab struct {
 // NewLab runs lab up with these flags, and takes the lab down when the test ends.
 func NewLab(t testing.TB, cards string, flags ...string) *Lab {
 	t.Helper()
-	labtest.Require(t)
+	testenv.RequireRoot(t)
 	l := &Lab{T: t, Dir: TempDir(t), Programs: map[string]string{}}
 	if !slices.Contains(flags, "--") {
 		flags = append(flags, "--")

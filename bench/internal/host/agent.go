@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/midplane-net/midplane/bench/system"
-	"github.com/midplane-net/midplane/bench/workload"
+	"github.com/midplane-net/midplane/bench/internal/system"
+	"github.com/midplane-net/midplane/bench/internal/workload"
 )
 
 // An Agent runs one worker at a time on one station. Its exported methods are

@@ -12,7 +12,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/midplane-net/midplane/bench/workload"
+	"github.com/midplane-net/midplane/bench/internal/workload"
 	"github.com/midplane-net/midplane/ctl"
 )
 

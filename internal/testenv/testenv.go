@@ -1,5 +1,7 @@
-// Package labtest gives a test a chassis of network namespaces.
-package labtest
+// Package testenv gives a test a chassis of network namespaces, and the frames on
+// its cables. Only tests import it. It is not under test/ with the other rigs
+// because the tests of xdp and bpf, which lie beside their code, need it too.
+package testenv
 
 import (
 	"errors"
@@ -10,10 +12,10 @@ import (
 	"github.com/midplane-net/midplane/internal/lab"
 )
 
-// New builds a chassis that lasts until the test ends. It calls [Require] first.
-func New(t testing.TB, config lab.Config) *lab.Chassis {
+// Chassis builds a chassis that lasts until the test ends. It calls [RequireRoot] first.
+func Chassis(t testing.TB, config lab.Config) *lab.Chassis {
 	t.Helper()
-	Require(t)
+	RequireRoot(t)
 	chassis, err := lab.New(config)
 	if err != nil {
 		t.Fatal(err)
@@ -26,9 +28,9 @@ func New(t testing.TB, config lab.Config) *lab.Chassis {
 	return chassis
 }
 
-// Require skips the test if this process may not build a chassis. Where the CI
+// RequireRoot skips the test if this process may not build a chassis. Where the CI
 // environment variable is set it fails instead, since a skip would go unseen.
-func Require(t testing.TB) {
+func RequireRoot(t testing.TB) {
 	t.Helper()
 	err := lab.CheckPrivileges()
 	if err == nil {

@@ -6,7 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/midplane-net/midplane/bench/workload"
+	"github.com/midplane-net/midplane/bench/internal/workload"
 )
 
 const aeronTerm = 16 << 20

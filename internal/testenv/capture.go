@@ -1,14 +1,17 @@
-package lab
+package testenv
 
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math"
 	"os"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/midplane-net/midplane/internal/lab"
 )
 
 // socketBytes is how much a capture holds unread, and an injection unsent.
@@ -21,34 +24,16 @@ type Capture struct {
 	buffer [1 << 16]byte
 }
 
-// Capture starts to record what the card sends on this cable, before any fault.
-func (c *Cable) Capture() (capture *Capture, err error) {
-	err = c.change("capture", func() error {
-		capture, err = c.fabric.capture(c.port.Attrs().Index)
-		return err
-	})
-	return capture, err
-}
+// Departures starts to record what the card sends on a cable, before any fault.
+func Departures(cable *lab.Cable) (*Capture, error) { return capture(cable.AtSwitch) }
 
-// CaptureArrivals starts to record what reaches the card's kernel on this cable.
-func (c *Cable) CaptureArrivals() (capture *Capture, err error) {
-	err = c.change("capture", func() error {
-		link, err := c.card.namespace.LinkByName(c.Interface())
-		if err == nil {
-			capture, err = c.card.namespace.capture(link.Attrs().Index)
-		}
-		return err
-	})
-	return capture, err
-}
+// Arrivals starts to record what reaches the card's kernel on a cable.
+func Arrivals(cable *lab.Cable) (*Capture, error) { return capture(cable.AtCard) }
 
-func (n *namespace) capture(index int) (*Capture, error) {
-	fd, err := n.packetSocket(unix.SOCK_NONBLOCK)
+func capture(at cableEnd) (*Capture, error) {
+	fd, err := packetSocket(at, unix.SOCK_NONBLOCK, listen)
 	if err != nil {
-		return nil, err
-	}
-	if err := listen(fd, index); err != nil {
-		return nil, errors.Join(err, unix.Close(fd))
+		return nil, fmt.Errorf("capture: %w", err)
 	}
 	return &Capture{socket: os.NewFile(uintptr(fd), "capture"), fd: fd}, nil
 }
@@ -88,22 +73,30 @@ func (c *Capture) UntilQuiet(silence time.Duration) (frames [][]byte, err error)
 // Close ends the capture.
 func (c *Capture) Close() error { return c.socket.Close() }
 
-// packetSocket returns a raw socket that receives nothing until it is bound.
-func (n *namespace) packetSocket(flags int) (fd int, err error) {
-	err = n.do(func() error {
-		fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC|flags, 0)
-		return err
+// A cableEnd is [lab.Cable.AtCard] or [lab.Cable.AtSwitch].
+type cableEnd func(func(index int) error) error
+
+// packetSocket returns a raw socket that bind has tied to one end of a cable.
+func packetSocket(at cableEnd, flags int, bind func(fd, index int) error) (fd int, err error) {
+	err = at(func(index int) error {
+		if fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC|flags, 0); err != nil {
+			return err
+		}
+		if err := bind(fd, index); err != nil {
+			return errors.Join(err, unix.Close(fd))
+		}
+		return nil
 	})
 	return fd, err
 }
 
 // listen binds a packet socket to the frames that arrive at an interface.
 func listen(fd, index int) error {
-	// A frame that returns from a detour arrives twice.
+	// A frame on a slow uplink arrives twice, the second time with a mark.
 	const loadMark = 0xfffff000 + 20 // SKF_AD_OFF + SKF_AD_MARK
 	firstArrivals := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: loadMark},
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: returning, Jf: 1},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: 0, Jt: 1},
 		{Code: unix.BPF_RET | unix.BPF_K, K: 0},
 		{Code: unix.BPF_RET | unix.BPF_K, K: math.MaxUint32},
 	}

@@ -9,8 +9,8 @@ import (
 	"os/exec"
 	"time"
 
-	"github.com/midplane-net/midplane/bench/system"
-	"github.com/midplane-net/midplane/bench/workload"
+	"github.com/midplane-net/midplane/bench/internal/system"
+	"github.com/midplane-net/midplane/bench/internal/workload"
 )
 
 // joinPatience is how long an agent waits for its harness to start listening.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/midplane-net/midplane/bench/workload"
+	"github.com/midplane-net/midplane/bench/internal/workload"
 	"github.com/midplane-net/midplane/bpf"
 	"github.com/midplane-net/midplane/ring"
 	"github.com/midplane-net/midplane/xdp"

@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/midplane-net/midplane"
-	"github.com/midplane-net/midplane/bench/workload"
+	"github.com/midplane-net/midplane/bench/internal/workload"
 )
 
 // embedded is midplane in the worker's own process, with default settings, a

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/midplane-net/midplane/bench/workload"
+	"github.com/midplane-net/midplane/bench/internal/workload"
 )
 
 // keepalived moves an address between the mates, and the client sends UDP to it.

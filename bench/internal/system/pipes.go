@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/midplane-net/midplane/bench/workload"
+	"github.com/midplane-net/midplane/bench/internal/workload"
 )
 
 const pipeBuffer = 64 << 10 // what a pipe holds by default

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/midplane-net/midplane"
-	"github.com/midplane-net/midplane/bench/workload"
+	"github.com/midplane-net/midplane/bench/internal/workload"
 )
 
 // daemon is midplane as a client of midplanectl run, with default settings. The

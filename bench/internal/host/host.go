@@ -7,8 +7,8 @@ import (
 	"net"
 	"net/rpc"
 
-	"github.com/midplane-net/midplane/bench/system"
-	"github.com/midplane-net/midplane/bench/workload"
+	"github.com/midplane-net/midplane/bench/internal/system"
+	"github.com/midplane-net/midplane/bench/internal/workload"
 	"github.com/midplane-net/midplane/internal/lab"
 )
 

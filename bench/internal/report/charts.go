@@ -14,7 +14,7 @@ import (
 	"gonum.org/v1/plot/vg/draw"
 
 	"github.com/midplane-net/midplane/bench"
-	"github.com/midplane-net/midplane/bench/system"
+	"github.com/midplane-net/midplane/bench/internal/system"
 )
 
 const (
