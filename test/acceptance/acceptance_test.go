@@ -10,6 +10,7 @@ import (
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/internal/clock"
+	"github.com/midplane-net/midplane/test/internal/rig"
 )
 
 var (
@@ -37,23 +38,23 @@ type failure struct {
 }
 
 func crash(c *chassis, active midplane.Addr) func() {
-	c.processes[active].kill()
+	c.processes[active].Kill()
 	return func() {
-		c.with(func(k *checker) { *k.mate(active) = mate{} })
+		c.With(func(k *checker) { *k.mate(active) = mate{} })
 		c.start(active)
 	}
 }
 
 func cutCable(c *chassis, active midplane.Addr) func() {
 	cable := c.cards[active].Cables[0]
-	c.ok(cable.Cut())
-	return func() { c.ok(cable.Restore()) }
+	rig.Must(c, cable.Cut())
+	return func() { rig.Must(c, cable.Restore()) }
 }
 
 func cutBehindTheSwitch(c *chassis, active midplane.Addr) func() {
 	cable := c.cards[active].Cables[0]
-	c.ok(cable.CutSilently())
-	return func() { c.ok(cable.Restore()) }
+	rig.Must(c, cable.CutSilently())
+	return func() { rig.Must(c, cable.Restore()) }
 }
 
 func TestFailuresOfTheActiveLoseNothing(t *testing.T) {
@@ -83,22 +84,17 @@ func logOutages(t *testing.T, name string, outages []time.Duration) {
 	}
 }
 
-func (c *chassis) signal(addr midplane.Addr, signal syscall.Signal) {
-	c.Helper()
-	c.ok(c.processes[addr].Signal(signal))
-}
-
 func TestLoadLossAndShortPausesCauseNoTakeover(t *testing.T) {
 	c, active := newChassis(t, 0.05)
 	term := c.settle(active)
 	for range runtime.GOMAXPROCS(0) {
-		c.launch(card, "-as.hog", endure.String())
+		rig.LaunchOn(t, c.cards[card], rig.Self("-as.hog", endure.String()))
 	}
 	pauses := 0
 	for end := time.Now().Add(*endure); time.Now().Before(end); pauses++ {
-		c.signal(active, syscall.SIGSTOP)
+		c.processes[active].Signal(syscall.SIGSTOP)
 		time.Sleep(400 * time.Millisecond)
-		c.signal(active, syscall.SIGCONT)
+		c.processes[active].Signal(syscall.SIGCONT)
 		time.Sleep(600 * time.Millisecond)
 		if now := c.settle(active); now != term {
 			t.Fatalf("the term went from %d to %d", term, now)
@@ -112,17 +108,17 @@ func TestAnActiveThatWakesFromALongPauseDoesNothingAsActive(t *testing.T) {
 	c, old := newChassis(t, 0)
 	term := c.settle(old)
 	c.depose(old)
-	c.signal(old, syscall.SIGSTOP)
+	c.processes[old].Signal(syscall.SIGSTOP)
 	time.Sleep(3 * time.Second)
 	c.awaitTakeover()
 	var delivered, arrived uint64
-	c.with(func(k *checker) { delivered, arrived = k.mate(old).delivered, k.arrived[term] })
+	c.With(func(k *checker) { delivered, arrived = k.mate(old).delivered, k.arrived[term] })
 
-	c.signal(old, syscall.SIGCONT)
+	c.processes[old].Signal(syscall.SIGCONT)
 	c.settle(old.Mate())
 	c.until("its sender has failed", func(k *checker) bool { return k.ending[term] > 0 })
 	c.finish(old.Mate())
-	c.with(func(k *checker) {
+	c.With(func(k *checker) {
 		const inHand = 1
 		if to, from := k.mate(old).delivered-delivered, k.arrived[term]-arrived; to > inHand || from > 0 {
 			t.Errorf("after the pause it consumed %d messages, and %d of its own were consumed", to, from)

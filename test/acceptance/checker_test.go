@@ -37,7 +37,9 @@ type mate struct {
 	delivered uint64
 }
 
-func newChecker() checker { return checker{arrived: map[uint32]uint64{}, ending: map[uint32]uint64{}} }
+func newChecker() *checker {
+	return &checker{arrived: map[uint32]uint64{}, ending: map[uint32]uint64{}}
+}
 
 func (c *checker) mate(addr midplane.Addr) *mate { return &c.mates[addr.Side()-1] }
 

@@ -35,7 +35,7 @@ func TestAReplicatedCounterIsExactAfterCrashes(t *testing.T) {
 	for range *crashes {
 		before := c.await(active, "is protected", func(s state) bool { return s.Safe })
 		c.await(active, "counts on", func(s state) bool { return s.Safe && s.Count > before.Count+1000 })
-		c.processes[active].kill()
+		c.processes[active].Kill()
 		c.awaitRole(active.Mate(), midplane.Active)
 		c.hire(active, "count")
 		active = active.Mate()

@@ -8,14 +8,12 @@ import (
 	"fmt"
 	"log"
 	"os"
-	"path/filepath"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/midplane-net/midplane"
-	"github.com/midplane-net/midplane/internal/lab"
-	"github.com/midplane-net/midplane/internal/testenv"
+	"github.com/midplane-net/midplane/test/internal/rig"
 )
 
 var (
@@ -84,42 +82,23 @@ func (w *worker) update(change func(*state)) {
 }
 
 // A crew is a chassis of workers.
-type crew struct {
-	*chassis
-	states sync.Map // by process id
+type crew struct{ rack[states] }
+
+// states are what each worker has last said, by process id.
+type states map[int]state
+
+func (all states) take(s state) error {
+	all[s.PID] = s
+	return nil
 }
 
 func newCrew(t *testing.T, addrs ...midplane.Addr) *crew {
-	c := &crew{chassis: &chassis{
-		T: t, keyFile: filepath.Join(t.TempDir(), "key"), processes: map[midplane.Addr]*process{}, cards: map[midplane.Addr]*lab.Card{},
-	}}
-	for i, card := range testenv.Chassis(t, lab.Config{Cards: len(addrs)}).Cards {
-		c.cards[addrs[i]] = card
-	}
-	c.broken, c.fail = context.WithCancelCause(context.Background())
-	c.ok(midplane.WriteKeyFile(c.keyFile, midplane.NewKey()))
-	reader, writer, err := os.Pipe()
-	c.ok(err)
-	c.journal = writer
-	var following sync.WaitGroup
-	following.Go(func() {
-		var s state
-		for states := json.NewDecoder(reader); states.Decode(&s) == nil; {
-			c.states.Store(s.PID, s)
-		}
-	})
-	c.Cleanup(func() {
-		c.ok(writer.Close())
-		following.Wait()
-		c.ok(reader.Close())
-	})
-	return c
+	return &crew{newRack(t, rig.NewJournal(t, states{}, states.take, rig.JSONLine[state]), addrs...)}
 }
 
 func (c *crew) hire(addr midplane.Addr, job string) {
 	c.Helper()
-	c.processes[addr] = c.launch(addr, "-test.run=^TestWorker$", "-as.job", job, "-as.worker", addr.String(), "-as.key", c.keyFile,
-		"-routes", fmt.Sprint(*routes), "-compare", compare.String())
+	c.run(addr, "-test.run=^TestWorker$", "-as.job", job, "-as.worker", addr.String(), "-routes", fmt.Sprint(*routes), "-compare", compare.String())
 }
 
 // hirePair returns the active, once its mate is standby.
@@ -135,18 +114,14 @@ func (c *crew) hirePair(job string) midplane.Addr {
 
 func (c *crew) await(addr midplane.Addr, what string, condition func(state) bool) (now state) {
 	c.Helper()
-	defer func() {
-		if c.Failed() {
-			c.Logf("%v last said %+v", addr, now)
-		}
-	}()
 	for met := false; !met; { // a long download is not stuck while it moves
 		sent := now.Sent
-		c.until(fmt.Sprint(addr, " ", what), func(*checker) bool {
-			said, _ := c.states.Load(c.processes[addr].Pid)
-			now, _ = said.(state)
-			met = condition(now)
-			return met || now.Sent != sent
+		c.Await(func(all states) error {
+			now = all[c.processes[addr].PID]
+			if met = condition(now); met || now.Sent != sent {
+				return nil
+			}
+			return fmt.Errorf("gave up waiting until %v %s; it last said %+v", addr, what, now)
 		})
 	}
 	return now

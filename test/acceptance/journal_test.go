@@ -1,6 +1,7 @@
 package acceptance
 
 import (
+	"bufio"
 	"encoding/binary"
 	"io"
 	"time"
@@ -8,8 +9,7 @@ import (
 	"github.com/midplane-net/midplane"
 )
 
-// All processes write their entries to one pipe. Each write is atomic, so the
-// journal has one order, and a process that is killed takes nothing back.
+// An entry is binary, since there is one for each message.
 type entry struct {
 	Kind   entryKind
 	Who    midplane.Addr
@@ -34,4 +34,7 @@ const (
 
 func (e *entry) write(w io.Writer) error { return binary.Write(w, binary.NativeEndian, e) }
 
-func (e *entry) read(r io.Reader) error { return binary.Read(r, binary.NativeEndian, e) }
+func readEntry(r *bufio.Reader) (e entry, err error) {
+	err = binary.Read(r, binary.NativeEndian, &e)
+	return e, err
+}

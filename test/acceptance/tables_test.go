@@ -50,10 +50,10 @@ func download(t *testing.T) {
 
 	reach(rebootAt)
 	rebooted := cards[rand.IntN(len(cards))]
-	c.processes[rebooted].kill()
+	c.processes[rebooted].Kill()
 	c.hire(rebooted, "mirror")
 	reach(killAt)
-	c.processes[old].kill()
+	c.processes[old].Kill()
 
 	want := c.await(old.Mate(), "has flushed", func(s state) bool { return s.Done })
 	resets := 0

@@ -1,16 +1,13 @@
 package soak
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -18,6 +15,7 @@ import (
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/lab"
 	"github.com/midplane-net/midplane/internal/testenv"
+	"github.com/midplane-net/midplane/test/internal/rig"
 )
 
 // patience is reached only by a step that is stuck.
@@ -26,31 +24,19 @@ const patience = 2 * time.Minute
 // A chassis is the cards, and the checker that follows their journal.
 type chassis struct {
 	*testing.T
+	*rig.Journal[*checker]
 	dir     string
 	cards   []*card
 	flags   []string // of every daemon
 	key     midplane.Key
-	journal *os.File // the end to write to
 	history []string // of faults
-
-	broken context.Context
-	fail   context.CancelCauseFunc
-
-	mu      sync.Mutex
-	checker *checker
 }
 
 type card struct {
 	*lab.Card
 	brief
-	daemon, application *process
+	daemon, application *rig.Process
 	fresh               usage // of its first daemon, before any application
-}
-
-type process struct {
-	*os.Process
-	orders io.Writer
-	kill   func() // and wait
 }
 
 // addresses returns a pair, and then single cards.
@@ -65,16 +51,12 @@ func addresses(count int) []midplane.Addr {
 // newChassis starts every daemon at once, and no application.
 func newChassis(t *testing.T, config lab.Config, load load, daemonFlags ...string) *chassis {
 	all := addresses(config.Cards)
-	c := &chassis{T: t, dir: t.TempDir(), flags: daemonFlags, checker: newChecker(all)}
+	c := &chassis{T: t, dir: t.TempDir(), flags: daemonFlags, Journal: rig.NewJournal(t, newChecker(all), (*checker).take, rig.JSONLine[entry])}
+	c.Patience = patience
 	for i, namespace := range testenv.Chassis(t, config).Cards {
 		c.cards = append(c.cards, &card{Card: namespace, brief: brief{all[i], all, c.path(all[i].String()), load}})
 	}
-	c.broken, c.fail = context.WithCancelCause(context.Background())
-	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", c.dir, "../../ctl/midplanectl").CombinedOutput(); err != nil {
-		t.Fatalf("build: %v\n%s", err, output)
-	}
 	c.storeKey(midplane.NewKey())
-	c.followJournal()
 	t.Cleanup(c.explain)
 	for _, card := range c.cards {
 		c.startDaemon(card)
@@ -85,50 +67,11 @@ func newChassis(t *testing.T, config lab.Config, load load, daemonFlags ...strin
 	return c
 }
 
-func (c *chassis) ok(err error) {
-	c.Helper()
-	if err != nil {
-		c.Fatal(err)
-	}
-}
-
 func (c *chassis) path(name string) string { return filepath.Join(c.dir, name) }
 
 func (c *chassis) storeKey(key midplane.Key) {
 	c.key = key
-	c.ok(errors.Join(os.RemoveAll(c.path("key")), midplane.WriteKeyFile(c.path("key"), key)))
-}
-
-func (c *chassis) followJournal() {
-	reader, writer, err := os.Pipe()
-	c.ok(err)
-	c.journal = writer
-	var following sync.WaitGroup
-	following.Go(func() {
-		for entries := json.NewDecoder(reader); entries.More(); {
-			var e entry
-			if err := entries.Decode(&e); err != nil {
-				c.fail(fmt.Errorf("the journal: %w", err))
-				return
-			}
-			c.with(func(k *checker) {
-				if err := k.take(e); err != nil {
-					c.fail(fmt.Errorf("%s: %+v: %w", time.Now().Format(time.StampMilli), e, err))
-				}
-			})
-		}
-	})
-	c.Cleanup(func() {
-		c.ok(writer.Close())
-		following.Wait()
-		c.ok(reader.Close())
-	})
-}
-
-func (c *chassis) with(f func(*checker)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	f(c.checker)
+	rig.Must(c, errors.Join(os.RemoveAll(c.path("key")), midplane.WriteKeyFile(c.path("key"), key)))
 }
 
 // explain prints the last faults, and the end of each card's log.
@@ -144,29 +87,14 @@ func (c *chassis) explain() {
 	}
 }
 
-// launch runs a program on a card until it is killed, at the latest when the test ends.
-func (c *chassis) launch(on *card, program string, args ...string) *process {
+// launch runs a command on a card, with the card's log.
+func (c *chassis) launch(on *card, cmd *exec.Cmd) *rig.Process {
 	c.Helper()
 	log, err := os.OpenFile(on.Socket+".log", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	c.ok(err)
-	defer func() { c.ok(log.Close()) }()
-	ctx, kill := context.WithCancel(context.Background())
-	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "GORACE=halt_on_error=1"), c.journal, log
-	orders, err := cmd.StdinPipe()
-	c.ok(errors.Join(err, on.Start(cmd)))
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := cmd.Wait(); ctx.Err() == nil {
-			c.fail(errors.Join(fmt.Errorf("%s on %v ended", filepath.Base(program), on.Addr), err))
-		}
-	})
-	p := &process{Process: cmd.Process, orders: orders, kill: func() {
-		kill()
-		running.Wait()
-	}}
-	c.Cleanup(p.kill)
-	return p
+	rig.Must(c, err)
+	defer func() { rig.Must(c, log.Close()) }()
+	cmd.Stderr = log
+	return c.Launch(on.Card, cmd)
 }
 
 func (c *chassis) startDaemon(on *card) {
@@ -174,17 +102,13 @@ func (c *chassis) startDaemon(on *card) {
 	for _, cable := range on.Cables {
 		args = append(args, "--iface", cable.Interface())
 	}
-	on.daemon = c.launch(on, c.path("midplanectl"), append(args, c.flags...)...)
+	on.daemon = c.launch(on, exec.Command(rig.Midplanectl(c), append(args, c.flags...)...))
 }
 
 func (c *chassis) startApplication(on *card) {
 	brief, err := json.Marshal(on.brief)
-	c.ok(err)
-	on.application = c.launch(on, "/proc/self/exe", "-as.application", string(brief))
-}
-
-func (c *chassis) order(on *card, order string) {
-	_, _ = fmt.Fprintln(on.application.orders, order) // launch reports a death
+	rig.Must(c, err)
+	on.application = c.launch(on, rig.Self("-as.application", string(brief)))
 }
 
 // call does something on a connection of its own to the card's daemon.
@@ -206,26 +130,23 @@ func (c *card) report() (status inspect.Status, streams []inspect.Stream, err er
 	return status, streams, err
 }
 
-// until waits for a condition, which says what is still wrong.
+// until is Until, and on a failure shows which streams are blocked while the daemons still run.
 func (c *chassis) until(condition func() error) {
 	c.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
-		err := condition()
-		if c.ok(context.Cause(c.broken)); err == nil {
+	defer func() {
+		if !c.Failed() {
 			return
 		}
-		if time.Now().After(deadline) {
-			for _, card := range c.cards {
-				_, streams, _ := card.report() // there are none if it does not answer
-				for _, s := range streams {
-					if s.Blocked != "" {
-						c.Logf("blocked on %v: %+v", card.Addr, s)
-					}
+		for _, card := range c.cards {
+			_, streams, _ := card.report() // there are none if it does not answer
+			for _, s := range streams {
+				if s.Blocked != "" {
+					c.Logf("blocked on %v: %+v", card.Addr, s)
 				}
 			}
-			c.Fatalf("after %v: %v", patience, err)
 		}
-	}
+	}()
+	c.Until(condition)
 }
 
 // settle waits until the pair has one active and one standby, and every flow
@@ -241,9 +162,9 @@ func (c *chassis) settle() {
 		}
 		return fmt.Errorf("the pair is %v in term %d and %v in term %d", one.Role, one.Term, two.Role, two.Term)
 	})
-	c.with(func(k *checker) { clear(k.progress) })
+	c.With(func(k *checker) { clear(k.progress) })
 	c.until(func() (err error) {
-		c.with(func(k *checker) {
+		c.With(func(k *checker) {
 			if stalled := k.stalled(); stalled != nil {
 				err = fmt.Errorf("no progress: %s", strings.Join(stalled, ", "))
 			}
@@ -255,12 +176,12 @@ func (c *chassis) settle() {
 // finish has every sender end its stream, and then ends the applications.
 func (c *chassis) finish() {
 	c.Helper()
-	c.with(func(k *checker) { delete(k.tally, string(finished)) })
+	c.With(func(k *checker) { delete(k.tally, string(finished)) })
 	for _, card := range c.cards {
-		c.order(card, orderFinish)
+		card.application.Tell(orderFinish)
 	}
 	c.until(func() (err error) {
-		c.with(func(k *checker) {
+		c.With(func(k *checker) {
 			if done := k.tally[string(finished)]; done < len(c.cards) {
 				err = fmt.Errorf("only %d applications have finished", done)
 			}
@@ -268,7 +189,7 @@ func (c *chassis) finish() {
 		return err
 	})
 	for _, card := range c.cards {
-		card.application.kill()
+		card.application.Kill()
 	}
-	c.with(func(k *checker) { c.Log(k.tally) })
+	c.With(func(k *checker) { c.Log(k.tally) })
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/internal/lab"
+	"github.com/midplane-net/midplane/test/internal/rig"
 )
 
 // A fault strikes one card, and returns the way to heal it.
@@ -20,7 +21,7 @@ type fault struct {
 const daemonKilled = "daemon killed"
 
 var applicationKilled = fault{"application killed", func(c *chassis, _ *rand.Rand, on *card) func() {
-	on.application.kill()
+	on.application.Kill()
 	return func() { c.startApplication(on) }
 }}
 
@@ -53,12 +54,12 @@ var faults = []fault{
 	{"daemon paused", func(c *chassis, _ *rand.Rand, on *card) func() { return c.pause(on.daemon) }},
 	{"application paused", func(c *chassis, _ *rand.Rand, on *card) func() { return c.pause(on.application) }},
 	{daemonKilled, func(c *chassis, _ *rand.Rand, on *card) func() {
-		on.daemon.kill()
+		on.daemon.Kill()
 		return func() { c.startDaemon(on) }
 	}},
 	applicationKilled,
 	{"switchover of the pair", func(c *chassis, r *rand.Rand, _ *card) func() {
-		c.order(c.cards[r.IntN(2)], orderSwitchover)
+		c.cards[r.IntN(2)].application.Tell(orderSwitchover)
 		return func() {}
 	}},
 }
@@ -66,16 +67,16 @@ var faults = []fault{
 func (c *chassis) harm(cables []*lab.Cable, do, undo func(*lab.Cable) error) func() {
 	each := func(change func(*lab.Cable) error) {
 		for _, cable := range cables {
-			c.ok(change(cable))
+			rig.Must(c, change(cable))
 		}
 	}
 	each(do)
 	return func() { each(undo) }
 }
 
-func (c *chassis) pause(p *process) func() {
-	c.ok(p.Signal(syscall.SIGSTOP))
-	return func() { c.ok(p.Signal(syscall.SIGCONT)) }
+func (c *chassis) pause(p *rig.Process) func() {
+	p.Signal(syscall.SIGSTOP)
+	return func() { p.Signal(syscall.SIGCONT) }
 }
 
 func (c *chassis) record(format string, args ...any) {

@@ -3,6 +3,8 @@ package soak
 import (
 	"slices"
 	"testing"
+
+	"github.com/midplane-net/midplane/test/internal/rig"
 )
 
 // fewestRests is the shortest life in which a leak can be told from warming up.
@@ -11,7 +13,7 @@ const fewestRests = 6
 // A life is the memory of one daemon, each time that it was at rest.
 type life struct {
 	card                     *card
-	daemon                   *process
+	daemon                   *rig.Process
 	residentKiB, liveHeapKiB []int
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/internal/lab"
+	"github.com/midplane-net/midplane/test/internal/rig"
 )
 
 var (
@@ -103,12 +104,12 @@ func TestScale(t *testing.T) {
 		// gives its memory to other ones.
 		setLoss := func(share float64) {
 			for _, card := range c.cards {
-				c.ok(card.Cables[0].SetLoss(share))
+				rig.Must(c, card.Cables[0].SetLoss(share))
 			}
 		}
 		setLoss(0.1)
 		for _, card := range c.cards {
-			c.order(card, orderHeavy)
+			card.application.Tell(orderHeavy)
 		}
 		time.Sleep(2 * light.Pause)
 		setLoss(0)

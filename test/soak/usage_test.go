@@ -56,7 +56,7 @@ func (c *card) usage() (usage, error) {
 }
 
 func (c *card) sharedMappings() (int, error) {
-	process, err := procfs.NewProc(c.daemon.Pid)
+	process, err := procfs.NewProc(c.daemon.PID)
 	if err != nil {
 		return 0, err
 	}

@@ -1,6 +1,8 @@
 // Command generate rewrites the generated part of the dissector, in place.
 package main
 
+//go:generate go run . ../midplane.lua
+
 import (
 	"bytes"
 	"errors"

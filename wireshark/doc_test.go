@@ -1,5 +1,3 @@
 // Package wireshark holds midplane.lua, the dissector for Wireshark and tshark,
 // and its tests. Its constants and layouts are generated from package wire.
 package wireshark
-
-//go:generate go run ./generate midplane.lua
