@@ -1,11 +1,13 @@
 package config
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -14,7 +16,12 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const maxFileSize = 1 << 20
+const (
+	maxFileSize = 1 << 20
+	// maxSyntax bounds what is neither comment, string nor space, since the TOML
+	// library takes quadratic time. All settings together need a fifth of it.
+	maxSyntax = 2048
+)
 
 // readFile returns a file's settings in order. It walks the syntax tree, since
 // decoded values no longer know their lines.
@@ -22,6 +29,9 @@ func readFile(path string) ([]assignment, error) {
 	text, err := readText(path)
 	if err != nil {
 		return nil, err
+	}
+	if syntaxSize(text) > maxSyntax {
+		return nil, fmt.Errorf("%s has over %d bytes besides comments and strings, more than all the settings need: is it the right file?", path, maxSyntax)
 	}
 	text = plainSpaces(text)
 	if err := checkSyntax(path, text); err != nil {
@@ -34,11 +44,11 @@ func readFile(path string) ([]assignment, error) {
 	for parser.Reset(text); parser.NextExpression(); {
 		expression := parser.Expression()
 		var parts []string
-		var line int
+		var offset uint32
 		for key := expression.Key(); key.Next(); {
-			parts, line = append(parts, string(key.Node().Data)), parser.Shape(key.Node().Raw).Start.Line
+			parts, offset = append(parts, string(key.Node().Data)), key.Node().Raw.Offset
 		}
-		name := strings.Join(parts, ".")
+		name, line := strings.Join(parts, "."), 1+bytes.Count(text[:offset], []byte("\n"))
 		values, err := valuesOf(expression, name, flags)
 		if err != nil {
 			errs = append(errs, lineError(path, line, err))
@@ -93,6 +103,10 @@ func valuesOf(expression *unstable.Node, name string, flags *pflag.FlagSet) (val
 	return values, nil
 }
 
+// keyDigits match a key that was written in place of its file.
+var keyDigits = regexp.MustCompile(`[[:xdigit:]]{64,}`)
+
 func lineError(path string, line int, err error) error {
-	return fmt.Errorf("%s, line %d: %s", path, line, strings.NewReplacer("midplane: ", "", "toml: ", "").Replace(err.Error()))
+	why := strings.NewReplacer("midplane: ", "", "toml: ", "").Replace(err.Error())
+	return fmt.Errorf("%s, line %d: %s", path, line, keyDigits.ReplaceAllString(why, "(secret key)"))
 }

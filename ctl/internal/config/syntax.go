@@ -13,7 +13,16 @@ import (
 )
 
 // textOrSpace matches a comment, a string of each of TOML's four kinds, or one space.
-var textOrSpace = regexp.MustCompile(`#.*|"""(?s:\\.|[^\\])*?"{3,5}|'''(?s:.)*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|\p{Zs}`)
+// A string need not be closed, or each later match would first look for its end.
+var textOrSpace = regexp.MustCompile(`#.*|"""(?s:\\.?|[^\\])*?(?:"{3,5}|$)|'''(?s:.)*?(?:'{3,5}|$)|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'?|\p{Zs}`)
+
+// syntaxSize counts the bytes that are neither comment, string nor space.
+func syntaxSize(text []byte) (size int) {
+	for word := range bytes.FieldsSeq(textOrSpace.ReplaceAll(text, nil)) {
+		size += len(word)
+	}
+	return size
+}
 
 // plainSpaces replaces the no-break and other spaces that web pages bring along,
 // since nobody can see them. Strings stay as they are.
