@@ -142,12 +142,10 @@ and one of the hellos that the sender sends every second.`, 1, 1,
 			if err != nil {
 				return err
 			}
-			return interruptibly(cmd.Context(), timeToNotice, func() error {
-				if args[0] == "-" {
-					return decode(cmd, decoder, cmd.InOrStdin())
-				}
-				return decodeFile(cmd, decoder, args[0])
-			})
+			if args[0] == "-" {
+				return decode(cmd, decoder, cmd.InOrStdin())
+			}
+			return decodeFile(cmd, decoder, args[0])
 		})
 	d.addFlags(cmd)
 	return cmd

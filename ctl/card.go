@@ -46,7 +46,8 @@ func completeSettings(source *config.Source) (*config.Settings, error) {
 	}
 	switch err := settings.Check(); {
 	case err == nil:
-		return settings, source.CheckKeys()
+		settings.Node.Keys, err = source.ReadKeys()
+		return settings, err
 	case source.File == "":
 		return nil, misuse("%w\nthe daemon needs --iface, --addr and --key, or --config", err)
 	default:
@@ -56,14 +57,17 @@ func completeSettings(source *config.Source) (*config.Settings, error) {
 
 func runCommand() *cobra.Command {
 	var source config.Source
-	cmd := command("run --iface IF --addr 1.1.1 --key FILE", `Run the card's daemon in the foreground
+	cmd := tidyCommand("run --iface IF --addr 1.1.1 --key FILE", `Run the card's daemon in the foreground
 
 It loads the XDP program, joins the chassis, and shares its node with the
 processes that connect to its socket. SIGHUP reads the keys again. SIGTERM hands
 the active role to the mate, and exits.`, 0, 0,
 		func(cmd *cobra.Command, _ []string) error {
-			settings, err := completeSettings(&source)
-			if err != nil {
+			var settings *config.Settings
+			if err := interruptibly(cmd.Context(), timeToNotice, func() (err error) {
+				settings, err = completeSettings(&source)
+				return err
+			}); err != nil {
 				return err
 			}
 			return daemon.Run(cmd.Context(), settings, &source, cmd.ErrOrStderr())
@@ -99,7 +103,7 @@ func unloadCommand() *cobra.Command {
 
 func pinCommand(use, help string, apply func(xdp.Config) error, flags ...string) *cobra.Command {
 	var source config.Source
-	cmd := command(use, help, 0, 0, func(*cobra.Command, []string) error {
+	cmd := tidyCommand(use, help, 0, 0, interruptible(timeToClose, func(*cobra.Command, []string) error {
 		settings, err := loadSettings(&source)
 		if err != nil {
 			return err
@@ -112,7 +116,7 @@ func pinCommand(use, help string, apply func(xdp.Config) error, flags ...string)
 			err = errors.Join(err, apply(xdp.Config{Interface: name, EtherType: node.EtherType, VLAN: node.VLAN, Mode: node.Mode}))
 		}
 		return err
-	})
+	}))
 	source.AddFlags(cmd.Flags(), flags...)
 	return cmd
 }

@@ -89,8 +89,13 @@ func misuse(format string, args ...any) error { return usageError{fmt.Errorf(for
 type action func(cmd *cobra.Command, args []string) error
 
 // command makes a command whose short description is the first line of help,
-// and which takes from least to most arguments.
+// and which takes from least to most arguments. An interruption ends it at once.
 func command(use, help string, least, most int, do action) *cobra.Command {
+	return tidyCommand(use, help, least, most, interruptible(timeToNotice, do))
+}
+
+// tidyCommand is like command, for work that must clean up when it is interrupted.
+func tidyCommand(use, help string, least, most int, do action) *cobra.Command {
 	short, _, _ := strings.Cut(help, "\n")
 	return &cobra.Command{
 		Use: use, Short: short, Long: help,

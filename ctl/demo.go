@@ -12,7 +12,7 @@ import (
 func demoCommand() *cobra.Command {
 	options := demo.Options{CardCommand: func() *exec.Cmd { return self("demo", "card") }}
 	loss := percentage(0.01)
-	cmd := command("demo", `Show multicast through loss, a switchover and a takeover
+	cmd := tidyCommand("demo", `Show multicast through loss, a switchover and a takeover
 
 As root, each card is a process in its own network namespace, on AF_XDP.
 Otherwise the cards run on the in-memory chassis. Nothing is left behind.`, 0, 0,

@@ -25,20 +25,18 @@ type dialer func() (*midplane.Node, error)
 // clientCommand makes a command that calls the daemon.
 func clientCommand(use, help string, least, most int, do func(cmd *cobra.Command, args []string, dial dialer) error) *cobra.Command {
 	var socket string
-	cmd := command(use, help, least, most, func(cmd *cobra.Command, args []string) error {
-		return interruptibly(cmd.Context(), timeToClose, func() error {
-			var node *midplane.Node
-			err := do(cmd, args, func() (_ *midplane.Node, err error) {
-				node, err = midplane.Dial(socket)
-				return node, err
-			})
-			if node == nil {
-				return err
-			}
-			// Closing reports a loss again, which the command has already done.
-			return cmp.Or(err, node.Close())
+	cmd := tidyCommand(use, help, least, most, interruptible(timeToClose, func(cmd *cobra.Command, args []string) error {
+		var node *midplane.Node
+		err := do(cmd, args, func() (_ *midplane.Node, err error) {
+			node, err = midplane.Dial(socket)
+			return node, err
 		})
-	})
+		if node == nil {
+			return err
+		}
+		// Closing reports a loss again, which the command has already done.
+		return cmp.Or(err, node.Close())
+	}))
 	cmd.Flags().StringVar(&socket, "socket", config.DefaultSocket(), "the daemon's socket `path`; also MIDPLANE_SOCKET")
 	return cmd
 }
@@ -48,6 +46,12 @@ const (
 	timeToNotice = 300 * time.Millisecond
 	timeToClose  = 3 * time.Second
 )
+
+func interruptible(grace time.Duration, do action) action {
+	return func(cmd *cobra.Command, args []string) error {
+		return interruptibly(cmd.Context(), grace, func() error { return do(cmd, args) })
+	}
+}
 
 // interruptibly gives up on work that goes on after ctx has ended, as a read or
 // a write on a pipe does. The process is about to exit, which ends it.

@@ -159,7 +159,7 @@ duplicate address. It changes nothing, and exits 1 if it finds a problem.`, 0, 0
 			if err != nil {
 				return err
 			}
-			findings := doctor.Examine(cmd.Context(), settings)
+			findings := doctor.Examine(cmd.Context(), settings, &source)
 			err = show(cmd, asJSON, findings, findingsTable)
 			if problems := slices.DeleteFunc(findings, func(f doctor.Finding) bool { return f.Verdict != doctor.Problem }); len(problems) > 0 {
 				return errors.Join(err, fmt.Errorf("problems found: %d", len(problems)))

@@ -62,7 +62,7 @@ func labUpCommand(lab *playground.Lab) *cobra.Command {
 	var options playground.Options
 	var cards []string
 	var foreground, detached bool
-	cmd := command("up [-- DAEMON FLAGS]", "Bring the lab up, and print its cards", 0, math.MaxInt, func(cmd *cobra.Command, args []string) (err error) {
+	cmd := tidyCommand("up [-- DAEMON FLAGS]", "Bring the lab up, and print its cards", 0, math.MaxInt, func(cmd *cobra.Command, args []string) (err error) {
 		if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
 			return misuse("unexpected argument %q: name cards with --cards, and put the daemons' flags after --", args[0])
 		}

@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"os/user"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -22,7 +23,7 @@ import (
 
 // Settings are everything that the daemon can be told.
 type Settings struct {
-	// Node has no keys: they are in KeyFiles.
+	// Node has no keys until they are read from KeyFiles.
 	Node     midplane.Config
 	KeyFiles []string
 
@@ -121,26 +122,12 @@ func (s *Settings) SharedFramesAt(mtu int) int {
 	return cmp.Or(s.Node.SharedFrames, max(usual*usualMTU/max(mtu, usualMTU), fewest))
 }
 
-// ReadKeys reads the key files.
-func (s *Settings) ReadKeys() ([]midplane.Key, error) {
-	keys := make([]midplane.Key, len(s.KeyFiles))
-	for i, path := range s.KeyFiles {
-		var err error
-		if keys[i], err = midplane.ReadKeyFile(path); err != nil {
-			return nil, err
-		}
-	}
-	return keys, nil
-}
-
 // Check returns what is wrong with the settings, or missing from them. It opens
 // no file.
 func (s *Settings) Check() error {
 	const longestSocket = 107 // the kernel's limit
 	node := s.Node
-	for range s.KeyFiles {
-		node.Keys = append(node.Keys, midplane.NewKey())
-	}
+	node.Keys = slices.Repeat([]midplane.Key{{1}}, len(s.KeyFiles))
 	if s.Socket == "" || len(s.Socket) > longestSocket {
 		return fmt.Errorf("the socket's path must have 1 to %d bytes, not %d", longestSocket, len(s.Socket))
 	}

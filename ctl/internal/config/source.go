@@ -7,12 +7,15 @@ import (
 	"strconv"
 
 	"github.com/spf13/pflag"
+
+	"github.com/midplane-net/midplane"
 )
 
 // A Source is where settings come from: a file, and flags that override it.
 type Source struct {
-	File  string
-	flags []assignment
+	File   string
+	flags  []assignment
+	loaded []assignment // by the latest Load, since a pipe can be read only once
 }
 
 // An assignment gives a setting one value, or adds one to its list.
@@ -58,6 +61,7 @@ func (src *Source) Load() (*Settings, error) {
 	if err != nil {
 		return nil, err
 	}
+	src.loaded = assignments
 	settings, flags := newSettings()
 	var errs []error
 	for _, a := range assignments {
@@ -74,17 +78,20 @@ func (src *Source) Load() (*Settings, error) {
 	return settings, nil
 }
 
-// CheckKeys reads each key file, and names the setting of one that is unusable.
-func (src *Source) CheckKeys() error {
-	assignments, err := src.assignments()
-	for _, a := range assignments {
-		if a.name == "key" {
-			if _, bad := (&Settings{KeyFiles: []string{a.value}}).ReadKeys(); bad != nil {
-				err = errors.Join(err, src.blame(a, bad))
-			}
+// ReadKeys reads the key files that Load found, and names the setting of one that
+// is unusable.
+func (src *Source) ReadKeys() (keys []midplane.Key, err error) {
+	for _, a := range src.loaded {
+		if a.name != "key" {
+			continue
 		}
+		key, bad := midplane.ReadKeyFile(a.value)
+		if bad != nil {
+			return nil, src.blame(a, bad)
+		}
+		keys = append(keys, key)
 	}
-	return err
+	return keys, nil
 }
 
 func (src *Source) assignments() ([]assignment, error) {

@@ -38,10 +38,6 @@ func Run(ctx context.Context, settings *config.Settings, source *config.Source, 
 
 	// What can fail locally comes first, before the chassis hears of this card.
 	// Clients that connect meanwhile wait.
-	nodeConfig, err := nodeConfig(settings)
-	if err != nil {
-		return err
-	}
 	socket, err := listen(settings)
 	if err != nil {
 		return err
@@ -56,21 +52,13 @@ func Run(ctx context.Context, settings *config.Settings, source *config.Source, 
 	}
 
 	d := &daemon{settings: settings, source: source, log: newLogger(settings, logTo)}
-	if d.node, err = midplane.Open(nodeConfig); err != nil {
+	iface, _ := xdp.Inspect(settings.Node.Interfaces[0]) // Open reports one that is missing
+	settings.Node.SharedFrames = settings.SharedFramesAt(iface.MTU)
+	if d.node, err = midplane.Open(settings.Node); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.node.Close()) }()
 	return d.serve(ctx, socket, scrapes, hangups)
-}
-
-// nodeConfig completes the node's settings. A missing interface is left for
-// Open to report.
-func nodeConfig(settings *config.Settings) (c midplane.Config, err error) {
-	c = settings.Node
-	iface, _ := xdp.Inspect(c.Interfaces[0])
-	c.SharedFrames = settings.SharedFramesAt(iface.MTU)
-	c.Keys, err = settings.ReadKeys()
-	return c, err
 }
 
 func (d *daemon) serve(stop context.Context, socket *net.UnixListener, scrapes net.Listener, hangups <-chan os.Signal) error {
@@ -98,19 +86,15 @@ func (d *daemon) serve(stop context.Context, socket *net.UnixListener, scrapes n
 		d.log.Info("serving metrics", "url", "http://"+scrapes.Addr().String()+metricsPath)
 		tasks.Go(func() error { return d.serveMetrics(ctx, scrapes) })
 	}
+	go d.reloadKeys(ctx, hangups) // no task, since reading a file may take for ever
 	d.notify(stateReady)
 
-	for ctx.Err() == nil {
-		select {
-		case <-hangups:
-			d.reloadKeys()
-		case <-stop.Done():
-			d.log.Info("stopping")
-			d.notify(stateStopping)
-			d.handOver(ctx)
-			finish()
-		case <-ctx.Done():
-		}
+	select {
+	case <-stop.Done():
+		d.log.Info("stopping")
+		d.notify(stateStopping)
+		d.handOver(ctx)
+	case <-ctx.Done():
 	}
 	finish()
 	if err := tasks.Wait(); !errors.Is(err, context.Canceled) {
@@ -119,23 +103,29 @@ func (d *daemon) serve(stop context.Context, socket *net.UnixListener, scrapes n
 	return nil
 }
 
-func (d *daemon) reloadKeys() {
-	if count, err := d.setKeys(); err != nil {
-		d.log.Error("keys not reloaded; the old ones stay in use", "error", err)
-	} else {
-		d.log.Info("keys reloaded", "keys", count)
+func (d *daemon) reloadKeys(ctx context.Context, hangups <-chan os.Signal) {
+	for {
+		select {
+		case <-hangups:
+		case <-ctx.Done():
+			return
+		}
+		if count, err := d.setKeys(); err != nil {
+			d.log.Error("keys not reloaded; the old ones stay in use", "error", err)
+		} else {
+			d.log.Info("keys reloaded", "keys", count)
+		}
 	}
 }
 
 func (d *daemon) setKeys() (int, error) {
-	settings, err := d.source.Load()
-	if err != nil {
+	if _, err := d.source.Load(); err != nil {
 		return 0, err
 	}
 	if d.settings.Node.Insecure {
 		return 0, errors.New("the daemon runs insecure: restart it to give it a key")
 	}
-	keys, err := settings.ReadKeys()
+	keys, err := d.source.ReadKeys()
 	if err != nil {
 		return 0, err
 	}

@@ -38,10 +38,13 @@ type exam struct {
 
 // Examine checks the running daemon if there is one, and otherwise whether one
 // could start with these settings.
-func Examine(ctx context.Context, settings *config.Settings) []Finding {
+func Examine(ctx context.Context, settings *config.Settings, source *config.Source) []Finding {
 	e := &exam{settings: settings}
 	e.checkKernel()
-	keys := e.checkKeyFiles()
+	keys, err := source.ReadKeys()
+	if err != nil {
+		e.add(Problem, "key file", "give this card a copy of the chassis's key file, with mode 0600", "%v", err)
+	}
 	node, err := midplane.Dial(settings.Socket)
 	if err == nil {
 		defer func() { _ = node.Close() }() // it has no handles to lose
@@ -78,12 +81,4 @@ func (e *exam) ok(check, format string, args ...any) { e.add(OK, check, "", form
 
 func (e *exam) add(verdict Verdict, check, cure, format string, args ...any) {
 	e.findings = append(e.findings, Finding{Check: check, Verdict: verdict, Detail: fmt.Sprintf(format, args...), Cure: cure})
-}
-
-func (e *exam) checkKeyFiles() []midplane.Key {
-	keys, err := e.settings.ReadKeys()
-	if err != nil {
-		e.add(Problem, "key file", "give this card a copy of the chassis's key file, with mode 0600", "%v", err)
-	}
-	return keys
 }
