@@ -83,7 +83,8 @@ func (c *card) Attach(settings *control.Settings) (*driver.Attachment, error) {
 	const fill = 1024
 	sleeper := memnet.NewSleeper()
 	c.nic = c.chassis.network.Plug(memnet.NICConfig{
-		Owner: settings.Addr, MTU: 1500, Frames: settings.Frames() + fill, Fill: fill, Interrupt: sleeper.Interrupt,
+		Owner: settings.Addr, MTU: 1500, Interrupt: sleeper.Interrupt,
+		SendFrames: settings.SendFrames(), ReceiveFrames: settings.ReceiveFrames(), Fill: fill,
 	})
 	return &driver.Attachment{
 		NICs: []engine.NIC{c.nic}, Sleeper: sleeper, Poison: true,

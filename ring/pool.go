@@ -6,7 +6,7 @@ package ring
 // A Frame names one buffer of a [Pool].
 type Frame uint32
 
-// A Packet is the bytes of one Ethernet frame within its buffer.
+// A Packet is the bytes of one frame within its buffer.
 type Packet struct {
 	Frame  Frame
 	Offset uint16
@@ -15,11 +15,17 @@ type Packet struct {
 
 // A Pool cuts one block of memory into reference-counted frames. It is not
 // safe for concurrent use.
+//
+// Each frame is for sending or for receiving, for good. Received frames are
+// decrypted in place, and some drivers complete a frame before the device has
+// read it: one that was used for both could leave as somebody's plaintext.
 type Pool struct {
 	memory    []byte
 	frameSize int
-	free      []Frame // a stack, so that the next frame is the warmest
 	states    []frameState
+
+	firstReceiving     Frame
+	sending, receiving stack // of those that are free
 }
 
 type frameState struct {
@@ -27,14 +33,25 @@ type frameState struct {
 	lent       bool
 }
 
-// NewPool returns a pool of all the whole frames in memory.
-func NewPool(memory []byte, frameSize int) *Pool {
-	count := len(memory) / frameSize
-	p := &Pool{memory: memory, frameSize: frameSize, free: make([]Frame, count), states: make([]frameState, count)}
-	for i := range p.free {
-		p.free[i] = Frame(count - 1 - i)
+// A stack gives out the warmest frame first.
+type stack []Frame
+
+func newStack(first, end Frame) stack {
+	s := make(stack, end-first)
+	for i := range s {
+		s[i] = end - 1 - Frame(i)
 	}
-	return p
+	return s
+}
+
+// NewPool returns a pool of all the whole frames in memory. The first so many
+// are for sending, and the rest for receiving.
+func NewPool(memory []byte, frameSize, sending int) *Pool {
+	count := len(memory) / frameSize
+	return &Pool{
+		memory: memory, frameSize: frameSize, states: make([]frameState, count), firstReceiving: Frame(sending),
+		sending: newStack(0, Frame(sending)), receiving: newStack(Frame(sending), Frame(count)),
+	}
 }
 
 // FrameSize returns the size of each buffer.
@@ -43,16 +60,26 @@ func (p *Pool) FrameSize() int { return p.frameSize }
 // Size returns the number of frames.
 func (p *Pool) Size() int { return len(p.states) }
 
-// Free returns the number of frames that nothing refers to.
-func (p *Pool) Free() int { return len(p.free) }
+// Free returns the number of frames for sending that nothing refers to.
+func (p *Pool) Free() int { return len(p.sending) }
 
-// Get takes a free frame, with one reference.
-func (p *Pool) Get() (Frame, bool) {
-	if len(p.free) == 0 {
+// FreeReceiving is the same for receiving.
+func (p *Pool) FreeReceiving() int { return len(p.receiving) }
+
+// Get takes a free frame to send from, with one reference. It must never hold
+// plaintext, not even for a moment.
+func (p *Pool) Get() (Frame, bool) { return p.take(&p.sending) }
+
+// GetReceiving takes a free frame to receive into, with one reference.
+func (p *Pool) GetReceiving() (Frame, bool) { return p.take(&p.receiving) }
+
+func (p *Pool) take(free *stack) (Frame, bool) {
+	last := len(*free) - 1
+	if last < 0 {
 		return 0, false
 	}
-	f := p.free[len(p.free)-1]
-	p.free = p.free[:len(p.free)-1]
+	f := (*free)[last]
+	*free = (*free)[:last]
 	p.states[f].references = 1
 	return f, true
 }
@@ -63,9 +90,12 @@ func (p *Pool) Hold(f Frame) { p.inUse(f).references++ }
 // Release drops a reference. The last one frees the frame.
 func (p *Pool) Release(f Frame) {
 	state := p.inUse(f)
-	state.references--
-	if state.references == 0 {
-		p.free = append(p.free, f)
+	switch state.references--; {
+	case state.references > 0:
+	case f < p.firstReceiving:
+		p.sending = append(p.sending, f)
+	default:
+		p.receiving = append(p.receiving, f)
 	}
 }
 
@@ -73,12 +103,20 @@ func (p *Pool) Release(f Frame) {
 // [Pool.Return] the NIC may read it at any time, so it must be neither written
 // nor lent again.
 func (p *Pool) Lend(f Frame) {
+	p.MustBeForSending(f)
 	state := p.inUse(f)
 	if state.lent {
 		panic("ring: frame lent twice")
 	}
 	state.lent = true
 	state.references++
+}
+
+// MustBeForSending panics if the frame is for receiving.
+func (p *Pool) MustBeForSending(f Frame) {
+	if f >= p.firstReceiving {
+		panic("ring: transmission of a frame that is for receiving")
+	}
 }
 
 // Return ends a loan.
@@ -116,7 +154,7 @@ func (p *Pool) Warm(packet Packet) { prefetch(p.Bytes(packet)) }
 
 // WarmNext does the same for the first bytes of the frame that Get will return next.
 func (p *Pool) WarmNext(length int) {
-	if n := len(p.free); n > 0 {
-		prefetch(p.Buffer(p.free[n-1])[:length])
+	if n := len(p.sending); n > 0 {
+		prefetch(p.Buffer(p.sending[n-1])[:length])
 	}
 }

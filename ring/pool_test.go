@@ -16,7 +16,7 @@ func panics(f func()) (did bool) {
 func TestAPoolCountsReferences(t *testing.T) {
 	const frames, frameSize = 6, 16
 	rapid.Check(t, func(t *rapid.T) {
-		pool := NewPool(make([]byte, frames*frameSize+frameSize/2), frameSize)
+		pool := NewPool(make([]byte, frames*frameSize+frameSize/2), frameSize, frames)
 		held, lent := map[Frame]int{}, map[Frame]bool{}
 		inUse := func(f Frame) bool { return held[f] > 0 || lent[f] }
 		pick := func(t *rapid.T) Frame { return Frame(rapid.IntRange(0, frames-1).Draw(t, "frame")) }

@@ -13,7 +13,7 @@ func TestZeroCopyQueuesHaveFramesBeyondTheNICsRing(t *testing.T) {
 	card := testenv.Chassis(t, lab.Config{Cards: 1, Queues: 2}).Cards[0]
 	iface := inspect(t, card)
 	for _, iface.Ring = range []int{0, 511, 4096} {
-		m, err := newUMEM(1, totalDepth(iface, ZeroCopy), iface.MTU, ZeroCopy)
+		m, err := newUMEM(1, 0, totalDepth(iface, ZeroCopy), iface.MTU, ZeroCopy)
 		check(t, err)
 		b := &binding{mode: ZeroCopy, receivers: make([]receiver, iface.Queues)}
 		expectError(t, explainBind(card.Do(func() error { return b.open(m, iface) }), m, ZeroCopy), ErrUnsupported, "zero-copy")

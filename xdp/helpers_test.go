@@ -2,6 +2,7 @@ package xdp
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"math"
@@ -65,6 +66,7 @@ func tryOpen(card *lab.Card, config Config) (port *Port, err error) {
 	if config.Frames == 0 {
 		config.Frames = testFrames
 	}
+	config.ReceiveFrames = cmp.Or(config.ReceiveFrames, testFrames)
 	err = card.Do(func() error {
 		port, err = Open(config)
 		return err
@@ -221,8 +223,8 @@ func (s *station) expect(frames ...[]byte) {
 func (s *station) expectAllFramesFree() {
 	s.t.Helper()
 	s.Receive(nil) // replaces what was released last
-	if free := s.Pool().Free(); free != s.config.Frames {
-		s.t.Fatalf("%d frames are free, want %d", free, s.config.Frames)
+	if pool := s.Pool(); pool.Free() != s.config.Frames || pool.FreeReceiving() != s.config.ReceiveFrames {
+		s.t.Fatalf("%d and %d frames are free, want %d and %d", pool.Free(), pool.FreeReceiving(), s.config.Frames, s.config.ReceiveFrames)
 	}
 }
 

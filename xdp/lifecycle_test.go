@@ -67,7 +67,7 @@ func TestOpenNamesWhatIsWrong(t *testing.T) {
 	expectError(t, err, ErrUnsupported, "Ethernet")
 	_, err = tryOpen(card, Config{Mode: ZeroCopy})
 	expectError(t, err, ErrUnsupported, "mode auto")
-	for _, config := range []Config{{Frames: -1}, {VLAN: 4095}, {EtherType: 0x0800}, {EtherType: 100}, {Mode: 9}} {
+	for _, config := range []Config{{Frames: -1}, {ReceiveFrames: -1}, {VLAN: 4095}, {EtherType: 0x0800}, {EtherType: 100}, {Mode: 9}} {
 		if _, err := tryOpen(card, config); err == nil {
 			t.Errorf("opened with %+v", config)
 		}

@@ -32,9 +32,11 @@ type Config struct {
 	// and keeps the echoes of probes on this one.
 	VLAN uint16
 	Mode Mode
-	// Frames is how many frames the caller may hold at once, by default 4096.
-	// The pool is larger by those that the port keeps to receive into.
+	// Frames is how many frames there are to send from, by default 4096.
 	Frames int
+	// ReceiveFrames is how many received frames the caller may hold at once
+	// without taking from those that the port keeps to receive into.
+	ReceiveFrames int
 	// PinRoot is where [Load] pins programs, by default [DefaultPinRoot].
 	PinRoot string
 	// OnError, if set, is told each time that [Port.Err] becomes another error.
@@ -94,8 +96,10 @@ func Open(config Config) (*Port, error) {
 	if config.Frames == 0 {
 		config.Frames = defaultFrames
 	}
-	if config.Frames < 0 || config.Frames > maxFrames {
-		return nil, fmt.Errorf("open %s: %d frames: choose 1 to %d", config.Interface, config.Frames, maxFrames)
+	for _, frames := range []int{config.Frames, config.ReceiveFrames} {
+		if frames < 0 || frames > maxFrames {
+			return nil, fmt.Errorf("open %s: %d frames: choose 1 to %d", config.Interface, frames, maxFrames)
+		}
 	}
 	p := &Port{config: config}
 	if err := p.open(); err != nil {
@@ -129,7 +133,7 @@ func (p *Port) allocate(iface Interface, mode Mode) (err error) {
 			return err
 		}
 	}
-	p.umem, err = newUMEM(p.config.Frames, totalDepth(iface, mode), iface.MTU, mode)
+	p.umem, err = newUMEM(p.config.Frames, p.config.ReceiveFrames, totalDepth(iface, mode), iface.MTU, mode)
 	return err
 }
 

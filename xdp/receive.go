@@ -143,7 +143,7 @@ func (r *receiver) discard(frame ring.Frame) {
 func (r *receiver) refill() {
 	before := r.posted
 	for r.posted < r.quota {
-		frame, ok := r.umem.pool.Get()
+		frame, ok := r.umem.pool.GetReceiving()
 		if !ok {
 			break
 		}

@@ -133,7 +133,7 @@ func TestEveryQueueIsServed(t *testing.T) {
 // which it does only in native mode.
 func sendOnQueue(t *testing.T, card *lab.Card, name string, queue int, frame []byte) {
 	t.Helper()
-	m, err := newUMEM(1, 0, 1500, Generic)
+	m, err := newUMEM(1, 0, 0, 1500, Generic)
 	check(t, err)
 	defer func() { check(t, m.close()) }()
 	check(t, card.Do(func() error {
@@ -232,17 +232,21 @@ func TestReceptionReturnsAfterTheFillRingEmpties(t *testing.T) {
 	poller := b.newPoller()
 	burst := slices.Repeat([][]byte{a.frame(b.MAC(), 100, 0)}, 64)
 
-	// Hold every frame of the pool, which is more than a caller may.
+	// Hold every frame for receiving, which is more than a caller may.
 	var held []ring.Packet
 	packets := make([]ring.Packet, len(burst))
 	eventually(t, "the pool is spent", func() bool {
 		a.send(burst...)
 		held = append(held, packets[:b.Receive(packets)]...)
-		return len(held) == b.Pool().Size()
+		return len(held) == b.Pool().Size()-testFrames
 	})
 	before := b.stats().Sockets.RxDropped
 	a.send(burst[0])
 	eventually(t, "the drop is counted", func() bool { return b.stats().Sockets.RxDropped > before })
+
+	reply := b.frame(a.MAC(), 100, 1) // sending has frames of its own
+	b.send(reply)
+	a.expect(reply)
 
 	for _, packet := range held {
 		b.Pool().Release(packet.Frame)

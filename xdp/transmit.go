@@ -20,7 +20,8 @@ const doubtfulKicks = 3
 
 // Transmit queues a prefix of packets for the next Kick, and returns its
 // length. It takes no reference: the caller must neither write nor queue a
-// frame again until Complete has returned it.
+// frame again until Complete has returned it. A driver may read a frame even
+// after that, so one that was received into is never sent: that is a panic.
 //
 // Packets leave as they are, so the caller writes the VLAN tag, if any. One
 // shorter than 60 bytes is padded with zeros, in its frame.
@@ -134,6 +135,7 @@ func (t *transmitter) transmit(packets []ring.Packet) int {
 
 func (t *transmitter) enqueue(packet ring.Packet) {
 	m := t.umem
+	m.pool.MustBeForSending(packet.Frame)
 	// Slicing also keeps out descriptors that the kernel would never complete.
 	bytes := m.pool.Buffer(packet.Frame)[packet.Offset:][:max(packet.Length, minFrameSize)]
 	clear(bytes[packet.Length:])

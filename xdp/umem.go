@@ -27,6 +27,7 @@ const (
 // several in a row.
 type umem struct {
 	memory    []byte
+	layout    layout
 	pool      *ring.Pool
 	chunkSize int
 	frameSize int
@@ -37,18 +38,19 @@ type umem struct {
 	abandoned []ring.Frame // given to Transmit, never to be sent, and awaiting Complete
 }
 
-// newUMEM makes room for frames that the caller holds, and a reserve to
-// receive into.
-func newUMEM(frames, reserve, mtu int, mode Mode) (*umem, error) {
+// newUMEM makes room for the frames that the caller sends from, those that it
+// has received and holds, and a reserve to receive into.
+func newUMEM(sending, held, reserve, mtu int, mode Mode) (*umem, error) {
 	needed := min(mtu, maxMTU) + frameOverhead
 	chunkSize := largeChunk
 	if needed <= smallChunk && mode != ZeroCopy {
 		chunkSize = smallChunk
 	}
 	frameSize := (needed + chunkSize - 1) / chunkSize * chunkSize
-	frames += reserve
+	frames := sending + held + reserve
 
-	memory, err := mapMemory(frames * frameSize)
+	layout := layout{size: frames * frameSize, sending: sending * frameSize}
+	memory, err := mapMemory(layout)
 	if err != nil {
 		return nil, fmt.Errorf("allocate %d frames of %d bytes: %w", frames, frameSize, err)
 	}
@@ -57,16 +59,17 @@ func newUMEM(frames, reserve, mtu int, mode Mode) (*umem, error) {
 
 	m := &umem{
 		memory:    memory,
-		pool:      ring.NewPool(memory, frameSize),
+		pool:      ring.NewPool(memory, frameSize, sending),
+		layout:    layout,
 		chunkSize: chunkSize,
 		frameSize: frameSize,
 		reserve:   reserve,
 		receiving: make([]bool, frames),
-		sending:   make([]uint8, frames),
-		abandoned: make([]ring.Frame, 0, frames),
+		sending:   make([]uint8, sending),
+		abandoned: make([]ring.Frame, 0, sending),
 	}
 	for range reserve {
-		frame, _ := m.pool.Get()
+		frame, _ := m.pool.GetReceiving()
 		m.receiving[frame] = true
 	}
 	return m, nil
@@ -114,4 +117,4 @@ func (m *umem) takeAbandoned(frames []ring.Frame) int {
 	return n
 }
 
-func (m *umem) close() error { return retireMemory(m.memory) }
+func (m *umem) close() error { return retireMemory(m.memory, m.layout) }

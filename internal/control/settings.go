@@ -54,11 +54,20 @@ func (s Settings) WithDefaults() Settings {
 	return s
 }
 
-// Frames returns how many frames a node may hold at once.
-func (s *Settings) Frames() int {
+// SendFrames returns how many frames a node may have in use for sending.
+func (s *Settings) SendFrames() int {
 	const forControl = 768
-	return 2*(MaxStreams+s.SharedFrames) + forControl
+	return MaxStreams + s.SharedFrames + forControl
 }
+
+// ReceiveFrames returns how many received frames a node may hold.
+func (s *Settings) ReceiveFrames() int {
+	const notYetTaken = 384 // a batch from a NIC, or what a turn sends to the node itself
+	return MaxStreams + s.SharedFrames + notYetTaken
+}
+
+// Frames returns how many frames a node may hold at once.
+func (s *Settings) Frames() int { return s.SendFrames() + s.ReceiveFrames() }
 
 // Tick returns the period of a node's housekeeping, which is also the longest
 // that an idle engine goes without a turn.

@@ -34,7 +34,7 @@ func TestANodeThatFailsInASpinnersTurnRefusesSends(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	d := &Driver{attachment: &Attachment{Sleeper: memnet.NewSleeper()}, senders: map[*sender]struct{}{}, stopped: make(chan struct{})}
 	nic := &fatalNIC{host: (*host)(d)}
-	nic.NIC = memnet.New(clock.Now, random).Plug(memnet.NICConfig{MTU: 1500, Frames: settings.Frames()})
+	nic.NIC = memnet.New(clock.Now, random).Plug(memnet.NICConfig{MTU: 1500, SendFrames: settings.SendFrames()})
 	var err error
 	if d.engine, err = engine.New(settings, []engine.NIC{nic}, nic.host, random, clock.Now()); err != nil {
 		t.Fatal(err)

@@ -32,9 +32,10 @@ func (t XDP) Attach(settings *control.Settings) (*Attachment, error) {
 	faults := make(chan error, faultBacklog)
 	attachment := &Attachment{Faults: faults}
 	for plane, name := range t.Interfaces {
-		config := xdp.Config{Interface: name, EtherType: settings.Ethernet.EtherType, VLAN: settings.Ethernet.VLAN, Mode: t.Mode, Frames: settings.Frames()}
+		config := xdp.Config{Interface: name, EtherType: settings.Ethernet.EtherType, VLAN: settings.Ethernet.VLAN, Mode: t.Mode}
+		config.Frames, config.ReceiveFrames = settings.SendFrames(), settings.ReceiveFrames()
 		if plane > 0 {
-			config.Frames = engine.SparePlaneFrames
+			config.Frames, config.ReceiveFrames = engine.SpareSendFrames, engine.SpareReceiveFrames
 		}
 		config.OnError = func(err error) {
 			select {

@@ -179,7 +179,7 @@ func (e *Engine) Status() inspect.Status {
 	role, term := e.Role()
 	status := inspect.Status{
 		Addr: e.env.Addr, Role: role, Term: term.Counter(), NoWitness: e.Slow.NoWitness(),
-		Frames: e.env.Pool.Size(), FreeFrames: e.env.Pool.Free(), Counters: e.env.Counters.ByName(),
+		Frames: e.env.Pool.Size(), FreeFrames: e.env.Pool.Free() + e.env.Pool.FreeReceiving(), Counters: e.env.Counters.ByName(),
 	}
 	for _, plane := range e.port.planes {
 		status.Planes = append(status.Planes, inspect.Plane{MAC: wire.MAC(plane.MAC()).String(), MTU: plane.MTU(), Carrier: plane.Carrier()})

@@ -90,7 +90,7 @@ func (in *inlet) frameOrCopy(plane int, packet ring.Packet) {
 // adopt moves a packet from another plane's pool to the protocol's.
 func (in *inlet) adopt(from *ring.Pool, packet ring.Packet) (ring.Packet, bool) {
 	defer from.Release(packet.Frame)
-	frame, ok := in.env.Pool.Get()
+	frame, ok := in.env.Pool.GetReceiving()
 	if !ok {
 		in.env.Counters[control.DroppedOverShare]++
 		return ring.Packet{}, false

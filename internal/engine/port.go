@@ -21,8 +21,9 @@ const (
 	// newsHellos, a tick apart, tell the peers of a new MAC or MTU.
 	newsHellos = 4
 
-	// SparePlaneFrames is how many frames the engine may hold of a second plane.
-	SparePlaneFrames = controlDepth + batchSize
+	// These are how many frames the engine may hold of a second plane.
+	SpareSendFrames    = controlDepth
+	SpareReceiveFrames = batchSize
 )
 
 // A port is the way out. It implements [control.Wire].
@@ -139,7 +140,7 @@ func (p *port) Busy(frame ring.Frame) bool { return p.Pool.Lent(frame) && p.plan
 func (p *port) Unicast(to *control.Peer, frame ring.Frame, length int) {
 	if to != p.Self {
 		p.transmit(to.Station, frame, length)
-	} else if packet, ok := p.duplicate(p.Pool, frame, length); ok {
+	} else if packet, ok := p.duplicate(p.Pool, (*ring.Pool).GetReceiving, frame, length); ok {
 		*p.own.Push() = packet // a copy, since receivers open in place
 	}
 }
@@ -150,8 +151,8 @@ func (p *port) Multicast(group uint16, frame ring.Frame, length int) {
 }
 
 // duplicate copies a frame's body to a new frame of pool.
-func (p *port) duplicate(pool *ring.Pool, frame ring.Frame, length int) (ring.Packet, bool) {
-	twin, ok := pool.Get()
+func (p *port) duplicate(pool *ring.Pool, get func(*ring.Pool) (ring.Frame, bool), frame ring.Frame, length int) (ring.Packet, bool) {
+	twin, ok := get(pool)
 	if !ok {
 		p.Counters[control.DroppedUnsendable]++
 		return ring.Packet{}, false
@@ -169,7 +170,7 @@ func (p *port) transmit(to control.Station, frame ring.Frame, length int) {
 		packet := ring.Packet{Frame: frame, Length: uint16(p.Ethernet.Size() + length)}
 		if i > 0 {
 			var ok bool
-			if packet, ok = p.duplicate(plane.Pool(), frame, length); !ok {
+			if packet, ok = p.duplicate(plane.Pool(), (*ring.Pool).Get, frame, length); !ok {
 				continue
 			}
 		}

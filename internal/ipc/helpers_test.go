@@ -39,7 +39,7 @@ func (alone) Attach(settings *control.Settings) (*driver.Attachment, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	go network.Run(ctx)
 	nic := network.Plug(memnet.NICConfig{
-		Owner: self, MTU: 1500, Frames: settings.Frames() + 64, Fill: 64, Interrupt: sleeper.Interrupt,
+		Owner: self, MTU: 1500, SendFrames: settings.SendFrames(), ReceiveFrames: settings.ReceiveFrames(), Fill: 64, Interrupt: sleeper.Interrupt,
 	})
 	stop := func() error {
 		cancel()

@@ -35,6 +35,9 @@ type Quirks struct {
 	Sprays bool
 	// Trails leaves junk after each received frame, as padding and as a checksum.
 	Trails bool
+	// ReadLag, unless zero, has each frame complete as it is kicked, and be read up
+	// to that much later than usual. What its memory then holds is sent.
+	ReadLag time.Duration
 }
 
 var errNoFilter = errors.New("memnet: no multicast filter left")
@@ -47,8 +50,9 @@ type NICConfig struct {
 	Address wire.MAC
 	// MTU is also the most that its frames have room for.
 	MTU int
-	// Frames is the size of the pool. The NIC keeps up to Fill of them to receive into.
-	Frames, Fill int
+	// The pool has SendFrames to send from, Fill that the NIC keeps to receive into,
+	// and ReceiveFrames for its user to hold once they are received.
+	SendFrames, ReceiveFrames, Fill int
 	// Latency bounds how late the NIC reads a frame, and how much later it completes it.
 	Latency time.Duration
 	Quirks
@@ -62,7 +66,9 @@ type NICConfig struct {
 func (c *NICConfig) frameSize() int { return (c.MTU + maxHeader + checksum + headroom + 63) &^ 63 }
 
 // MemorySize returns the size of the NIC's pool in bytes.
-func (c *NICConfig) MemorySize() int { return c.Frames * c.frameSize() }
+func (c *NICConfig) MemorySize() int {
+	return (c.SendFrames + c.ReceiveFrames + c.Fill) * c.frameSize()
+}
 
 // A NIC is one port of a Network. It implements engine.NIC.
 type NIC struct {
@@ -92,7 +98,7 @@ func (n *Network) Plug(config NICConfig) *NIC {
 	if config.Memory == nil {
 		config.Memory = make([]byte, config.MemorySize())
 	}
-	nic := &NIC{NICConfig: config, network: n, pool: ring.NewPool(config.Memory, config.frameSize()), groups: map[wire.MAC]int{}}
+	nic := &NIC{NICConfig: config, network: n, pool: ring.NewPool(config.Memory, config.frameSize(), config.SendFrames), groups: map[wire.MAC]int{}}
 	nic.carrier.Store(true)
 	nic.reported.Store(true)
 	nic.mtu.Store(int32(config.MTU))

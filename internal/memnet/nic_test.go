@@ -21,7 +21,7 @@ type bench struct {
 func newBench() *bench {
 	b := new(bench)
 	b.Network = New(func() time.Duration { return b.now }, rand.New(rand.NewPCG(1, 1)))
-	config := NICConfig{MTU: 1500, Frames: 16, Fill: 4, Latency: time.Millisecond, Interrupt: func() {}}
+	config := NICConfig{MTU: 1500, SendFrames: 16, Fill: 4, Latency: time.Millisecond, Interrupt: func() {}}
 	b.from, b.to = b.Plug(config), b.Plug(config)
 	return b
 }
@@ -93,5 +93,17 @@ func TestFramesInFlightCompleteOnceWhenTheInterfaceIsDeleted(t *testing.T) {
 	b.settle()
 	if again := b.completed(); len(again) > 0 || b.to.Readable() {
 		t.Errorf("abandoned frames were sent, or %v completed again", again)
+	}
+}
+
+func TestANICThatReadsLateSendsWhatACompletedFrameHasBecome(t *testing.T) {
+	b := newBench()
+	b.from.ReadLag = time.Millisecond
+	b.send(1)
+	b.from.Pool().Buffer(b.completed()[0])[19] = 7
+	b.settle()
+	packets := make([]ring.Packet, 2)
+	if n := b.to.Receive(packets); n != 1 || b.to.Pool().Bytes(packets[0])[19] != 7 {
+		t.Errorf("%d frames arrived, the first as %x", n, b.to.Pool().Bytes(packets[0]))
 	}
 }

@@ -34,7 +34,7 @@ func (c *NIC) openQueues() {
 
 func (q *queue) refill(pool *ring.Pool) {
 	for len(q.fill)+q.received.Len() < q.depth {
-		frame, ok := pool.Get()
+		frame, ok := pool.GetReceiving()
 		if !ok {
 			break
 		}

@@ -55,6 +55,7 @@ func (c *NIC) Transmit(packets []ring.Packet) int {
 	defer c.network.mu.Unlock()
 	n := min(len(packets), cmp.Or(c.Ring, defaultRing)-c.outstanding)
 	for _, packet := range packets[:n] {
+		c.pool.MustBeForSending(packet.Frame)
 		c.queued = append(c.queued, loan{packet, padded(c.pool.Bytes(packet))})
 	}
 	c.outstanding += n
@@ -76,8 +77,12 @@ func (c *NIC) kick() {
 		return
 	}
 	n, b, sound := c.network, &batch{c.queued}, c.health == Sound
-	c.queued, c.kicked = nil, append(c.kicked, b)
-	c.readAt = max(c.readAt, n.now()+n.upTo(c.Latency))
+	c.queued, c.readAt = nil, max(c.readAt, n.now()+n.upTo(c.Latency+c.ReadLag))
+	if c.ReadLag > 0 && sound {
+		c.completeUnread(b)
+		return
+	}
+	c.kicked = append(c.kicked, b)
 	n.schedule(c.readAt, func() {
 		for _, l := range b.loans {
 			if c.demandIntact(l); sound && c.fits(l.bytes) {
@@ -91,6 +96,19 @@ func (c *NIC) kick() {
 		}
 		c.complete(b)
 		c.kicked = slices.DeleteFunc(c.kicked, func(other *batch) bool { return other == b })
+	})
+}
+
+// completeUnread gives frames back, and sends their memory later.
+func (c *NIC) completeUnread(b *batch) {
+	loans := b.loans
+	c.complete(b)
+	c.network.schedule(c.readAt, func() {
+		for _, l := range loans {
+			if !c.unplugged && c.fits(l.bytes) {
+				c.network.carry(c, padded(c.pool.Bytes(l.Packet)))
+			}
+		}
 	})
 }
 

@@ -68,11 +68,12 @@ func (c *Chassis) Boot(addr wire.Addr, mtu int) *Card {
 	card.alarm.ring = func() { card.turn(nil) }
 	settings := c.Settings
 	settings.Addr = addr
+	unused := control.MaxStreams - c.Streams
 	var nics []engine.NIC
 	for i, plane := range c.planes {
 		config := memnet.NICConfig{
 			Owner: addr, Address: mac(addr, i), MTU: mtu, Latency: c.Latency, Quirks: c.Quirks, Interrupt: card.wake,
-			Frames: settings.Frames() - 2*(control.MaxStreams-c.Streams) + c.Fill, Fill: c.Fill,
+			SendFrames: settings.SendFrames() - unused, ReceiveFrames: settings.ReceiveFrames() - unused, Fill: c.Fill,
 		}
 		config.Memory = c.borrow(config.MemorySize())
 		nic := plane.Plug(config)

@@ -8,6 +8,7 @@
 //	check_resume.go   where a resuming group, and each of its members, goes on
 //	check_roles.go    terms, takeovers, fencing and leases
 //	check_engine.go   nonces, spinning and leaks
+//	check_secrecy.go  plaintext on the wire
 //
 // [Run] is the script that a seed writes:
 //
@@ -70,6 +71,8 @@ type Chassis struct {
 	relayed  map[origin]bool
 	blocked  map[[2]wire.Addr]int
 	borrowed []*[]byte
+
+	everInsecure bool
 
 	roles  roleChecker
 	nonces map[nonce]uint64
@@ -186,10 +189,13 @@ func (c *Chassis) Block(from, to wire.Addr) (undo func()) {
 }
 
 func (c *Chassis) passes(from, to *memnet.NIC, frame []byte) bool {
+	if from.ReadLag > 0 {
+		c.checkSecrecy(from.Owner, frame)
+	}
 	if c.blocked[[2]wire.Addr{from.Owner, to.Owner}] > 0 {
 		return false
 	}
-	return c.Lose == nil || from.Owner == 0 || !c.Lose(Decode(frame, c.now), to.Owner)
+	return c.Lose == nil || from.Owner == 0 || truncated(frame) || !c.Lose(Decode(frame, c.now), to.Owner)
 }
 
 // Inject sends a frame from a port that belongs to no card.

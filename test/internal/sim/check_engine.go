@@ -59,7 +59,7 @@ func (card *Card) Empty() error {
 		}
 		// The latest keepalives and probes may not be reaped yet.
 		pool := nic.Pool()
-		missing := pool.Size() - pool.Free() - nic.Fill
+		missing := pool.Size() - pool.Free() - pool.FreeReceiving() - nic.Fill
 		for frame := range ring.Frame(pool.Size()) {
 			if pool.Lent(frame) {
 				missing--

@@ -92,6 +92,9 @@ func newRun(seed uint64, trace io.Writer) *run {
 	if seed%3 == 2 {
 		r.Quirks.Queues, r.Quirks.Sprays, r.Quirks.Trails = pick(r, 2, 4), r.chance(0.5), r.chance(0.5)
 	}
+	if seed%11 == 10 {
+		r.Quirks.ReadLag = pick(r, 10*time.Microsecond, 100*time.Microsecond)
+	}
 	r.Settings = control.Settings{
 		Keys:            []wire.Key{pick(r, wire.Key{1}, wire.Key{1}, wire.InsecureKey)},
 		Ethernet:        wire.Ethernet{VLAN: pick[uint16](r, 0, 0, 7)},
