@@ -29,16 +29,14 @@ type Sender struct {
 	snapshots *snapshotter
 	limit     int // on a message's size
 
-	// Most sends finish under mu. One that must wait, or a claim, sets held and
-	// goes on without it, so that others can still be cancelled.
+	// All writing is done under mu, and no waiting. A send that must wait for room, or
+	// a claim, first sets held, which keeps other writers out until it has finished.
 	mu       sync.Mutex
 	producer handle.Producer
 	open     bool // a group's members have joined
 	held     bool
 	released chan struct{} // closed when held is cleared, if anyone waits for that
-	last     uint64        // the producer's, while held
 
-	// These belong to whoever set held.
 	room     int // that is waited for
 	hasRoom  func() bool
 	claimed  []byte // with room for its prefix
@@ -140,29 +138,26 @@ func (s *Sender) sendMarked(ctx context.Context, message []byte, marking control
 	if err := s.begin(ctx, len(message), s.limit); err != nil {
 		return 0, err
 	}
-	defer s.release()
-	err := s.write(ctx, message, marking)
-	return s.producer.Last, err
+	return s.write(ctx, message, marking)
 }
 
-// TrySend is like Send, but returns [ErrWouldBlock] where Send would wait. The
-// message must fit in the send queue.
+// TrySend is like Send, but returns [ErrWouldBlock] where Send would wait: for
+// room, for a group's members, or behind a claim. The message must fit in the send queue.
 func (s *Sender) TrySend(message []byte) error {
 	if err := tooLarge(len(message), min(s.limit, len(s.producer.Bytes)*15/16)); err != nil {
 		return err
 	}
-	if _, ok := s.tryHold(); !ok {
-		return ErrWouldBlock
-	}
-	defer s.release()
-	switch {
-	case s.is(control.StateShut):
+	if s.is(control.StateShut) {
 		return s.whyShut()
-	case !s.open || !s.producer.Fits(handle.WholeRoom(len(message), control.Marking{})):
+	}
+	s.mu.Lock()
+	if s.noteOpen(); !s.open || s.held || !s.producer.Fits(handle.WholeRoom(len(message), control.Marking{})) {
+		s.mu.Unlock()
 		s.backend.Kick()
 		return ErrWouldBlock
 	}
-	return s.write(context.Background(), message, control.Marking{})
+	_, err := s.write(context.Background(), message, control.Marking{})
+	return err
 }
 
 // Claim returns size bytes of the send queue, at most [MaxClaim], to write a
@@ -175,11 +170,11 @@ func (s *Sender) Claim(ctx context.Context, size int) ([]byte, error) {
 		return nil, err
 	}
 	room := wire.PrefixSize + size
-	if err := s.awaitRoom(ctx, room); err != nil {
-		s.release()
-		return nil, err
+	if err := s.awaitRoom(ctx, room, false); err != nil {
+		return nil, s.end(err, false)
 	}
-	s.claimed = s.producer.Contiguous(room)
+	defer s.mu.Unlock()
+	s.held, s.claimed = true, s.producer.Contiguous(room)
 	if s.inPlace = s.claimed != nil; !s.inPlace {
 		s.overflow = append(s.overflow[:0], make([]byte, room)...)
 		s.claimed = s.overflow[:room:room]
@@ -189,27 +184,31 @@ func (s *Sender) Claim(ctx context.Context, size int) ([]byte, error) {
 
 // Commit sends the first size bytes of the claim.
 func (s *Sender) Commit(size int) error {
-	if s.claimed == nil {
+	s.mu.Lock()
+	record := s.claimed
+	if s.claimed = nil; record == nil {
+		s.mu.Unlock()
 		return errors.New("midplane: Commit without Claim")
 	}
-	defer s.Abort()
-	if claimed := len(s.claimed) - wire.PrefixSize; size < 0 || size > claimed {
+	switch claimed := len(record) - wire.PrefixSize; {
+	case size < 0 || size > claimed:
+		s.release()
 		return fmt.Errorf("midplane: cannot commit %d bytes of a claim of %d", size, claimed)
+	case s.inPlace:
+		return s.end(refusal(s.producer.Commit(record[:wire.PrefixSize+size])), false)
 	}
-	record := s.claimed[:wire.PrefixSize+size]
-	if s.inPlace {
-		return s.written(s.producer.Commit(record), false)
-	}
-	return s.written(s.producer.Put(record[wire.PrefixSize:]), false)
+	return s.end(refusal(s.producer.Put(record[wire.PrefixSize:][:size])), false)
 }
 
 // Abort gives up the claim, if there is one. Where goroutines share the sender,
 // end each claim just once: after that, the claim may be another's.
 func (s *Sender) Abort() {
-	if s.claimed != nil {
-		s.claimed = nil
-		s.release()
+	if s.mu.Lock(); s.claimed == nil {
+		s.mu.Unlock()
+		return
 	}
+	s.claimed = nil
+	s.release()
 }
 
 func tooLarge(size, limit int) error {
@@ -219,7 +218,8 @@ func tooLarge(size, limit int) error {
 	return nil
 }
 
-// begin makes the caller the only writer, once a group's members have joined.
+// begin locks mu, once a group's members have joined and no other writer holds the
+// sender. Unless it fails, end or release must follow.
 func (s *Sender) begin(ctx context.Context, size, limit int) error {
 	if err := errors.Join(tooLarge(size, limit), ctx.Err()); err != nil {
 		return err
@@ -227,11 +227,12 @@ func (s *Sender) begin(ctx context.Context, size, limit int) error {
 	if err := s.awaitOpen(ctx); err != nil {
 		return err
 	}
-	for {
-		released, ok := s.tryHold()
-		if ok {
-			return nil
+	for s.mu.Lock(); s.held; s.mu.Lock() {
+		if s.released == nil {
+			s.released = make(chan struct{})
 		}
+		released := s.released
+		s.mu.Unlock()
 		select {
 		case <-released:
 		case <-s.closed:
@@ -240,6 +241,33 @@ func (s *Sender) begin(ctx context.Context, size, limit int) error {
 			return ctx.Err()
 		}
 	}
+	s.noteOpen()
+	return nil
+}
+
+// release unlocks mu, and lets the next writer in.
+func (s *Sender) release() {
+	if s.held = false; s.released != nil {
+		close(s.released)
+		s.released = nil
+	}
+	s.mu.Unlock()
+}
+
+// end is release, and then what is too slow to do under mu: it kicks the engine,
+// and explains a failure.
+func (s *Sender) end(failure error, kick bool) error {
+	last, kick := s.producer.Last, kick || s.producer.BellRung()
+	if s.release(); kick {
+		s.backend.Kick()
+	}
+	switch {
+	case failure == nil:
+		return nil
+	case errors.Is(failure, errShut):
+		return s.whyShut()
+	}
+	return s.shortfall(last, failure)
 }
 
 func (s *Sender) awaitOpen(ctx context.Context) error {
@@ -253,88 +281,68 @@ func (s *Sender) awaitOpen(ctx context.Context) error {
 // noteOpen must be called under mu. Once a group is open, and before anything is
 // written to it, what is settled is where its ids begin.
 func (s *Sender) noteOpen() {
-	if !s.open && !s.held && s.is(control.StateOpen) {
+	if !s.open && s.is(control.StateOpen) {
 		s.open, s.producer.Last = true, s.words.Settled.Load()-1
 	}
 }
 
-// tryHold sets held, or returns a channel that is closed when it is worth
-// trying again.
-func (s *Sender) tryHold() (<-chan struct{}, bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.noteOpen(); !s.held {
-		s.held, s.last = true, s.producer.Last
-		return nil, true
-	}
-	if s.released == nil {
-		s.released = make(chan struct{})
-	}
-	return s.released, false
-}
-
-func (s *Sender) release() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.held = false
-	if s.released != nil {
-		close(s.released)
-		s.released = nil
-	}
-}
-
-// lastID returns the id of the last message that a call has finished sending.
+// lastID returns the id of the last message that is whole in the queue.
 func (s *Sender) lastID() uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.noteOpen(); s.held {
-		return s.last
-	}
+	s.noteOpen()
 	return s.producer.Last
 }
 
-func (s *Sender) write(ctx context.Context, message []byte, marking control.Marking) error {
-	if handle.Inline(len(message), marking) {
-		if err := s.awaitRoom(ctx, wire.PrefixSize+len(message)); err != nil {
-			return err
-		}
-		return s.written(s.producer.Put(message), false)
+// write follows begin, and ends what that began. It returns the message's id.
+func (s *Sender) write(ctx context.Context, message []byte, marking control.Marking) (id uint64, err error) {
+	id, inline := s.producer.Last+1, handle.Inline(len(message), marking)
+	if !inline {
+		err = s.writeChunks(ctx, message, marking)
+	} else if err = s.awaitRoom(ctx, wire.PrefixSize+len(message), false); err == nil {
+		err = refusal(s.producer.Put(message))
 	}
+	return id, s.end(err, !inline)
+}
+
+func (s *Sender) writeChunks(ctx context.Context, message []byte, marking control.Marking) error {
 	for offset := 0; ; {
 		var room int
 		var result handle.Result
 		if offset, room, result = s.producer.PutChunks(message, marking, offset); result != handle.Full {
-			return s.written(result, true)
+			return refusal(result)
 		}
-		s.backend.Kick()
-		if err := s.awaitRoom(ctx, room); err != nil {
+		if err := s.awaitRoom(ctx, room, true); err != nil {
 			if offset > 0 {
 				s.producer.Abort()
-				s.backend.Kick()
 			}
 			return err
 		}
 	}
 }
 
-func (s *Sender) written(result handle.Result, kick bool) error {
-	if result != handle.Done {
-		return s.whyShut()
+// awaitRoom must be called under mu, which it lets go of while it waits.
+func (s *Sender) awaitRoom(ctx context.Context, room int, kick bool) (err error) {
+	if s.room = room; !s.hasRoom() {
+		s.held = true
+		if s.mu.Unlock(); kick {
+			s.backend.Kick()
+		}
+		err = s.backend.Wait(ctx, s.hasRoom)
+		s.mu.Lock()
 	}
-	if kick || s.producer.BellRung() {
-		s.backend.Kick()
+	if err == nil && s.is(control.StateShut) {
+		return errShut
 	}
-	return nil
+	return err
 }
 
-func (s *Sender) awaitRoom(ctx context.Context, room int) error {
-	if s.room = room; !s.hasRoom() {
-		if err := s.backend.Wait(ctx, s.hasRoom); err != nil {
-			return s.shortfall(s.producer.Last, err)
-		}
-	}
-	if s.is(control.StateShut) {
-		return s.whyShut()
+// errShut stands for the answer of whyShut, until mu is unlocked.
+var errShut = errors.New("shut")
+
+func refusal(result handle.Result) error {
+	if result != handle.Done {
+		return errShut
 	}
 	return nil
 }
