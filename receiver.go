@@ -233,10 +233,10 @@ func (r *Receiver) Ack(m Message) error {
 	case r.consumer.Holds(m.position):
 		r.consume(m.position)
 	}
-	kick := r.consumer.Urgent()
+	b, kick := r.backend, r.consumer.Urgent()
 	r.mu.Unlock()
 	if kick {
-		r.backend.Kick()
+		b.Kick()
 	}
 	return nil
 }
@@ -246,21 +246,25 @@ func (r *Receiver) Ack(m Message) error {
 // running, the message in hand stays valid, and the loop finishes the closing.
 func (r *Receiver) Close() error {
 	r.mu.Lock()
-	again, reading := r.closed.Swap(true), r.reading
+	b, again, reading := r.backend, r.closed.Swap(true), r.reading
 	r.mu.Unlock()
 	switch {
 	case again:
 	case reading:
-		r.backend.Wake()
+		b.Wake()
 	default:
 		r.free()
 	}
 	return nil
 }
 
+// free also lets go of the inbox, since the application may keep the Receiver.
 func (r *Receiver) free() {
 	r.backend.Close()
 	r.node.untrack(r)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.backend, r.inbox, r.consumer, r.current, r.lent = nil, backend.Inbox{}, handle.Consumer{}, Message{}, nil
 }
 
 func (r *Receiver) enter(looping bool) error {
@@ -281,13 +285,13 @@ func (r *Receiver) enter(looping bool) error {
 // exit reports whether it has finished a Close.
 func (r *Receiver) exit() bool {
 	r.mu.Lock()
-	closed, kick := r.closed.Load(), r.looping && r.consumer.Urgent()
+	b, closed, kick := r.backend, r.closed.Load(), r.looping && r.consumer.Urgent()
 	r.reading, r.looping = false, false
 	r.mu.Unlock()
 	if closed {
 		r.free()
 	} else if kick {
-		r.backend.Kick()
+		b.Kick()
 	}
 	return closed
 }
