@@ -131,11 +131,11 @@ through any switchover or takeover. Datagrams only have to leave.`, 2, 2,
 			if err != nil {
 				return err
 			}
-			open := node.Connect
-			if datagram {
-				open = node.Datagrams
+			open, options := node.Datagrams, []midplane.Option{midplane.WithPriority(s.priority)}
+			if !datagram {
+				open, options = node.Connect, append(options, midplane.WithHoldTime(hold))
 			}
-			sender, err := open(to, args[1], midplane.WithPriority(s.priority), midplane.WithHoldTime(hold))
+			sender, err := open(to, args[1], options...)
 			if err != nil {
 				return err
 			}
@@ -144,5 +144,6 @@ through any switchover or takeover. Datagrams only have to leave.`, 2, 2,
 	s.addFlags(cmd)
 	cmd.Flags().BoolVar(&datagram, "datagram", false, "send datagrams, which may be lost, and must each fit in a frame")
 	cmd.Flags().DurationVar(&hold, "hold-time", senderDefaults.Hold, "give messages up when nothing has accepted them for this long")
+	cmd.MarkFlagsMutuallyExclusive("datagram", "hold-time")
 	return cmd
 }
