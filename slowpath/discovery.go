@@ -208,7 +208,7 @@ func (d *discovery) trust(peer *control.Peer, status wire.Status, seq wire.Seq) 
 	for kind := range peer.Newest {
 		peer.Newest[kind] = seq
 	}
-	peer.Route, peer.Status = route, status
+	peer.Window, peer.Route, peer.Status = control.NewReplayWindow(seq), route, status
 	d.Peers[peer.Addr] = peer
 	at, _ := slices.BinarySearchFunc(d.Roster, peer, func(a, b *control.Peer) int { return cmp.Compare(a.Addr, b.Addr) })
 	d.Roster = slices.Insert(d.Roster, at, peer)

@@ -34,7 +34,7 @@ const (
 
 var linkStateNames = [...]string{"none", "opening", "accepted", "up"}
 
-// A link is what is kept about one other processor. A peer's records arrive in
+// A link is what is kept about one other processor. A peer's signals arrive in
 // order or not at all, so an open on a link that is up is never a late copy: it
 // means that the other end has broken the link.
 type link struct {

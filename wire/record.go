@@ -45,6 +45,10 @@ func (t RecordType) String() string {
 	return enumName([]string{"", "signal", "handover", "join", "ack", "nak", "poll", "leave", "end", "invite", "tail", "history", "holdings", "fetch"}, t)
 }
 
+// Commutes reports whether records of this type may overtake each other. They
+// report on a session, where all others begin, end or change something.
+func (t RecordType) Commutes() bool { return t == TypeAck || t == TypeNak || t == TypePoll }
+
 // A Record is one item of a control frame.
 type Record interface {
 	Type() RecordType

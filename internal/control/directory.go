@@ -43,10 +43,15 @@ type Peer struct {
 	// Heard counts its fresh, authentic frames. Whoever accepts one adds to it.
 	Heard uint64
 
-	// Newest holds the last counter accepted for each kind of frame outside a
-	// stream. Nothing older is accepted, so replay and reordering both become
-	// plain loss, and records from a peer always arrive in order.
+	// Newest holds the highest counter accepted for each kind of frame outside a
+	// stream. An older hello or datagram is refused, so that replay and reordering
+	// both become plain loss.
 	Newest [wire.KindHello + 1]wire.Seq
+	// Window admits control frames, also those that were overtaken. Only records
+	// that [wire.RecordType.Commutes] ever arrive out of order, and only among
+	// themselves. ControlSeq is the counter of the frame that a record is from.
+	Window     ReplayWindow
+	ControlSeq wire.Seq
 	// AckTime is the fast path's: how long its ACKs have been taking, on average.
 	AckTime time.Duration
 	// Draft is the engine's: the records that wait for the end of the turn.

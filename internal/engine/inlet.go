@@ -172,39 +172,51 @@ func (in *inlet) sealed(peer *control.Peer, frame ring.Frame, body []byte) {
 	case h.Kind == wire.KindData:
 		in.Fast.Data(peer, seal, h, frame, body)
 	case h.Kind == wire.KindDatagram:
-		visible, err := in.datagram.Parse(body)
-		if err != nil {
-			in.drop(err)
-		} else if payload, ok := in.open(peer, seal, in.datagram.To, body, visible); ok {
-			in.Fast.Datagrams(peer, &in.datagram, frame, payload)
-		}
+		in.datagramFrame(peer, seal, frame, body)
 	default:
-		if _, ok := in.open(peer, seal, wire.Receiver(body), body, len(body)-wire.TagSize); ok {
-			in.records(peer, body)
-		}
+		in.controlFrame(peer, seal, body)
 	}
 }
 
-// open accepts a frame of the control lane if it is authentic, meant for this
-// incarnation, and newer than any before.
-func (in *inlet) open(peer *control.Peer, seal *wire.Seal, to wire.Tag, body []byte, visible int) ([]byte, bool) {
-	payload, err := seal.Open(body, visible)
-	if err != nil {
+func (in *inlet) datagramFrame(peer *control.Peer, seal *wire.Seal, frame ring.Frame, body []byte) {
+	visible, err := in.datagram.Parse(body)
+	if err == nil {
+		body, err = seal.Open(body, visible)
+	}
+	switch {
+	case err != nil:
 		in.drop(err)
-		return nil, false
-	}
-	if to != in.env.Self.Incarnation.Tag() || !peer.Accept(in.header.Kind, in.header.Seq) {
+	case in.datagram.To != in.env.Self.Incarnation.Tag() || !peer.Accept(wire.KindDatagram, in.header.Seq):
 		in.env.Counters[control.DroppedReplayed]++
-		return nil, false
+	default:
+		in.Fast.Datagrams(peer, &in.datagram, frame, body)
 	}
-	return payload, true
 }
 
-func (in *inlet) records(peer *control.Peer, body []byte) {
+// controlFrame passes records on. To the paths, each one that does not commute
+// arrives in its place or is lost: it is skipped if it has been overtaken, and
+// once it is taken, nothing that it has overtaken is.
+func (in *inlet) controlFrame(peer *control.Peer, seal *wire.Seal, body []byte) {
+	seq := in.header.Seq
+	if _, err := seal.Open(body, len(body)-wire.TagSize); err != nil {
+		in.drop(err)
+		return
+	}
+	if wire.Receiver(body) != in.env.Self.Incarnation.Tag() || !peer.Window.Admit(seq) {
+		in.env.Counters[control.DroppedReplayed]++
+		return
+	}
+	newest := peer.Accept(wire.KindControl, seq)
+	peer.ControlSeq = seq
 	for record, err := range in.reader.Records(body) {
-		if err != nil {
+		switch {
+		case err != nil:
 			in.drop(err)
-		} else if !peer.Gone {
+		case peer.Gone:
+		case record.Type().Commutes():
+			in.Fast.Record(peer, record)
+		case newest:
+			peer.Window.RefuseThrough(seq)
 			in.Slow.Record(peer, record)
 			in.Fast.Record(peer, record)
 		}
