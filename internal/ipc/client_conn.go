@@ -86,6 +86,9 @@ func (cc *clientConn) greet() error {
 	if cc.Version != version {
 		return fmt.Errorf("midplane: the daemon speaks version %d and this program %d: %w", cc.Version, version, errVersion)
 	}
+	if cc.Revision < revision {
+		return fmt.Errorf("midplane: the daemon is older than this program: upgrade and restart it, or %w", errVersion)
+	}
 	if len(r.files) != 2 {
 		return errNoFiles
 	}

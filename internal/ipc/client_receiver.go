@@ -41,7 +41,7 @@ func (c *Client) OpenReceiver(spec control.ReceiverSpec) (backend.Receiver, erro
 }
 
 func (r *receiver) open(cc *clientConn) error {
-	p, err := cc.open(request{Call: "open-receiver", Name: []byte(r.spec.Name), Group: r.spec.Group, Eager: r.spec.Eager}, inboxSize)
+	p, err := cc.open(request{Call: "open-receiver", Name: []byte(r.spec.Name), ReceiverSpec: r.spec}, inboxSize)
 	if err != nil {
 		return err
 	}

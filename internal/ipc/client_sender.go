@@ -211,7 +211,7 @@ func (s *sender) finish(cause error, report *inspect.Stream) {
 	}
 	settled, state := s.final.Sent+1, s.outbox.State.Load()|control.StateShut|control.StateEnded|control.StateLossy
 	shut := func(memory *region) {
-		queue := ring.Reader{Outbox: memory.outbox(s.spec.QueueBytes)}
+		queue := memory.reader(s.spec.QueueBytes)
 		queue.Shut()
 		queue.State.Store(state)
 		queue.Settled.Store(settled)

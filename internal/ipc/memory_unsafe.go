@@ -108,5 +108,10 @@ func (r *region) outbox(queueBytes int) ring.Outbox {
 	return ring.Outbox{OutboxWords: (*ring.OutboxWords)(r.start()), Bytes: r.bytes[outboxWords:][:queueBytes:queueBytes]}
 }
 
+// reader returns the reading side of the outbox, which its writer cannot mislead.
+func (r *region) reader(queueBytes int) ring.Reader {
+	return ring.Reader{Outbox: r.outbox(queueBytes), Shared: true}
+}
+
 // yield lets the other process run, in case the two share a core.
 func yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }

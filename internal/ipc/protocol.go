@@ -38,6 +38,10 @@ import (
 // not change it: an older daemon refuses the one and ignores the other.
 const version = 1
 
+// revision rises when clients come to rely on something new in the daemon. A
+// daemon serves clients of any revision; a client refuses a daemon of a lower one.
+const revision = 1
+
 const (
 	lengthSize = 4
 	maxRequest = 32 << 10
@@ -51,14 +55,15 @@ type request struct {
 	Call   string
 	Handle uint64 `json:",omitzero"`
 
-	Name         []byte             `json:",omitzero"` // JSON would alter a string that is no UTF-8
-	Sender       control.SenderSpec `json:",omitzero"`
-	Group, Eager bool               `json:",omitzero"`
-	Add, Remove  []wire.Addr        `json:",omitzero"`
-	Addr         wire.Addr          `json:",omitzero"`
-	Keys         bareKeys           `json:",omitzero"`
-	Number       uint64             `json:",omitzero"` // of a message, event, role, process, hook, task or call
-	Fault        *remoteError       `json:",omitzero"`
+	Name        []byte             `json:",omitzero"` // JSON would alter a string that is no UTF-8
+	Sender      control.SenderSpec `json:",omitzero"`
+	Add, Remove []wire.Addr        `json:",omitzero"`
+	Addr        wire.Addr          `json:",omitzero"`
+	Keys        bareKeys           `json:",omitzero"`
+	Number      uint64             `json:",omitzero"` // of a message, event, role, process, hook, task or call
+	Fault       *remoteError       `json:",omitzero"`
+
+	control.ReceiverSpec // but for its Name
 }
 
 // A reply answers the request with its ID, or else brings a task.
@@ -74,9 +79,9 @@ type reply struct {
 
 // A greeting is the first reply's result. The signals and the doorbell come with it.
 type greeting struct {
-	Version int
-	Addr    wire.Addr
-	Poisons bool
+	Version, Revision int
+	Addr              wire.Addr
+	Poisons           bool
 }
 
 // A task asks a client to run a hook.

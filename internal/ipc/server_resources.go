@@ -16,7 +16,6 @@ import (
 	"github.com/midplane-net/midplane/internal/clock"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/engine"
-	"github.com/midplane-net/midplane/ring"
 )
 
 // A resource is what the daemon keeps for one handle, declaration or capture.
@@ -129,7 +128,7 @@ func openSender(_ context.Context, s *serverConn, r *request) (result, error) {
 	return s.acquire(res, func() ([]*os.File, error) {
 		return s.share(outboxWords+spec.QueueBytes, func(e *engine.Engine, memory *region) (err error) {
 			res.release = func() { s.drain(res, memory) }
-			res.stream, err = e.Fast.OpenSender(spec, ring.Reader{Outbox: memory.outbox(spec.QueueBytes), Shared: true}, notify)
+			res.stream, err = e.Fast.OpenSender(spec, memory.reader(spec.QueueBytes), notify)
 			return err
 		})
 	})
@@ -159,7 +158,8 @@ func (s *serverConn) refundIfDrained(res *resource) {
 }
 
 func openReceiver(_ context.Context, s *serverConn, r *request) (result, error) {
-	spec := control.ReceiverSpec{Name: string(r.Name), Group: r.Group, Eager: r.Eager, PID: s.pid}
+	spec := r.ReceiverSpec
+	spec.Name, spec.PID = string(r.Name), s.pid
 	if err := spec.Check(); err != nil {
 		return result{}, err
 	}
