@@ -1,29 +1,29 @@
 package midplane
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"math/rand/v2"
 	"sync"
 	"time"
 
 	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/call"
 	"github.com/midplane-net/midplane/internal/control"
 )
 
-// A call that waits looks this often for receivers that will never answer.
-const callReview = 20 * time.Millisecond
+// Most calls are answered within quickCall, and need not watch their stream.
+const quickCall = 20 * time.Millisecond
 
-// An Outcome is what came of a request at one receiver.
-type Outcome struct {
-	Addr  Addr
-	Reply []byte
-	// Err is nil with a reply. Otherwise it is a [*RemoteError], or wraps
-	// [ErrNoReply], [ErrNotDelivered] or [ErrOutcomeUnknown].
-	Err error
-}
+// An Outcome is what came of a request at the receiver with its Addr. Its Err is
+// nil with a Reply. Otherwise that is a [*RemoteError], or wraps [ErrNoReply],
+// [ErrNotDelivered] or [ErrOutcomeUnknown].
+type Outcome = call.Outcome
+
+// A RemoteError is the answer From a receiver that a request has failed, with
+// the Text of its error.
+type RemoteError = call.RemoteError
 
 // Call sends a request on a connection, in order with its other messages, and
 // returns the reply. Its errors are those of an [Outcome], or of Send.
@@ -51,105 +51,95 @@ func (g *Group) Ask(ctx context.Context, request []byte) ([]Outcome, error) {
 }
 
 func (s *Sender) ask(ctx context.Context, request []byte) ([]Outcome, error) {
-	if err := tooLarge(len(request), MaxMessage-requestHeaderSize); err != nil {
+	if err := tooLarge(len(request), MaxMessage-call.RequestHeaderSize); err != nil {
 		return nil, err
 	}
-	if s.is(control.StateShut) { // or begin might wait for a daemon that is away
+	if s.is(control.StateShut) { // or listening might wait for a daemon that is away
 		return nil, s.whyShut()
 	}
-	c, err := s.node.caller.begin(s.node, s.kind == inspect.Group)
+	calls, listening, err := s.node.caller.listen(s.node)
 	if err != nil {
 		return nil, err
 	}
-	defer s.node.caller.end(c)
-	message := make([]byte, 0, requestHeaderSize+len(request))
-	message = binary.BigEndian.AppendUint64(message, c.token)
-	message = binary.BigEndian.AppendUint64(message, c.number)
-	message = append(message, request...)
-	if c.id, err = s.sendMarked(ctx, message, control.Marking{Request: true}); err != nil {
-		return nil, err
+	waiting, stop := context.WithCancelCause(listening)
+	defer stop(nil)
+	c := calls.Begin(s.kind == inspect.Group, func() { stop(nil) })
+	id, err := s.sendMarked(ctx, c.Request(request), control.Marking{Request: true})
+	if err == nil {
+		defer context.AfterFunc(ctx, func() { stop(ctx.Err()) })()
+		s.awaitOutcomes(waiting, c, id)
 	}
-
-	review := time.NewTimer(callReview)
-	defer review.Stop()
-	if c.group {
-		c.expect(s.Stream().Members)
-	}
-	for !c.complete() {
-		select {
-		case <-c.answered:
-		case <-review.C:
-			review.Reset(callReview)
-			c.review(s.Stream(), nil)
-		case <-s.node.closed:
-			c.review(s.Stream(), ErrClosed)
-		case <-c.listening.Done():
-			c.review(s.Stream(), context.Cause(c.listening))
-		case <-ctx.Done():
-			c.review(s.Stream(), ctx.Err())
-		}
-	}
-	return c.results(), nil
+	return c.Close(), err
 }
 
-// A caller hands a node's replies to the calls that wait for them.
+// awaitOutcomes takes a call to its end. So does ctx, which ends with the call.
+func (s *Sender) awaitOutcomes(ctx context.Context, c *call.Call, id uint64) {
+	var asked inspect.Stream
+	if s.kind == inspect.Group {
+		asked = s.Stream()
+	}
+	c.Sent(id, asked)
+	if err := s.outwait(ctx, c, id); c.State() != call.Over {
+		c.Abandon(s.Stream(), cmp.Or(context.Cause(ctx), err))
+	}
+}
+
+// outwait ends a call whose replies do not come, unless it is interrupted.
+func (s *Sender) outwait(ctx context.Context, c *call.Call, id uint64) error {
+	if !sleep(ctx, quickCall) {
+		return ctx.Err()
+	}
+	if err := s.backend.Wait(ctx, func() bool { return s.settled(id) }); err != nil {
+		return err
+	}
+	if c.Settled(s.Stream()); sleep(ctx, call.Grace) {
+		c.Expire()
+	}
+	return ctx.Err()
+}
+
+// sleep reports whether the time has passed before ctx has ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// A caller listens for a node's replies, from its first call on.
 type caller struct {
-	mu    sync.Mutex
-	token uint64 // zero until the first call
-	// listening ends with the token's reply service, and its cause is why.
-	listening context.Context
-	last      uint64
-	waiting   map[uint64]*call
+	mu        sync.Mutex
+	calls     *call.Caller
+	listening context.Context // ends with their service, and its cause is why
 }
 
-func (c *caller) begin(n *Node, group bool) (*call, error) {
+func (c *caller) listen(n *Node) (*call.Caller, context.Context, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.token == 0 || c.listening.Err() != nil {
-		token := rand.Uint64() | 1
-		replies, err := n.Listen(replyService(token))
+	if c.calls == nil || c.listening.Err() != nil {
+		calls := call.NewCaller(rand.Uint64())
+		replies, err := n.Listen(calls.Service())
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		listening, end := context.WithCancelCause(context.Background())
-		c.token, c.listening, c.waiting = token, listening, map[uint64]*call{}
-		n.spawn(func() { end(c.dispatch(replies)) })
+		c.calls, c.listening = calls, listening
+		n.spawn(func() { end(dispatch(replies, calls)) })
 	}
-	c.last++
-	next := newCall(c.listening, c.token, c.last, group)
-	c.waiting[next.number] = next
-	return next, nil
-}
-
-func (c *caller) end(done *call) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.waiting, done.number)
+	return c.calls, c.listening, nil
 }
 
 // dispatch returns why its receiver has ended. A gap is a lost reply, which its
 // call finds out for itself.
-func (c *caller) dispatch(replies *Receiver) (ended error) {
+func dispatch(replies *Receiver, calls *call.Caller) (ended error) {
 	defer func() { _ = replies.Close() }()
 	for m, err := range replies.Messages(context.Background()) {
-		if ended = err; err != nil || len(m.Data) < replyHeaderSize {
-			continue
-		}
-		c.mu.Lock()
-		waiting := c.waiting[binary.BigEndian.Uint64(m.Data)]
-		c.mu.Unlock()
-		if waiting == nil {
-			continue
-		}
-		switch status, data := m.Data[replyHeaderSize-1], m.Data[replyHeaderSize:]; status {
-		case statusReplied:
-			waiting.settle(Outcome{Addr: m.From, Reply: bytes.Clone(data)})
-		case statusIgnored:
-			waiting.settle(Outcome{Addr: m.From, Err: noReply(m.From)})
-		case statusLeft:
-			waiting.leave(m.From)
-		default:
-			waiting.settle(Outcome{Addr: m.From, Err: &RemoteError{From: m.From, Text: string(data)}})
+		if ended = err; err == nil {
+			calls.Receive(m.From, m.Data)
 		}
 	}
 	return ended

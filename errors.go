@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/midplane-net/midplane/internal/call"
 	"github.com/midplane-net/midplane/internal/control"
 )
 
@@ -33,11 +34,11 @@ var (
 	ErrSwitchover = control.ErrSwitchover
 
 	// ErrNoReply means that a request was consumed, and not answered.
-	ErrNoReply = errors.New("midplane: no reply")
+	ErrNoReply = call.ErrNoReply
 	// ErrNotDelivered means that a request certainly did not reach a receiver.
-	ErrNotDelivered = errors.New("midplane: request not delivered")
+	ErrNotDelivered = call.ErrNotDelivered
 	// ErrOutcomeUnknown means that a request may or may not have been handled.
-	ErrOutcomeUnknown = errors.New("midplane: outcome unknown")
+	ErrOutcomeUnknown = call.ErrOutcomeUnknown
 	// ErrCannotCatchUp means that a group sends faster than a mirror can take a snapshot.
 	ErrCannotCatchUp = errors.New("midplane: the mirror cannot catch up with its group")
 	// ErrPermission means that this process may not connect to the daemon, or

@@ -2,47 +2,18 @@ package midplane
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/midplane-net/midplane/internal/call"
 	"github.com/midplane-net/midplane/internal/control"
-)
-
-// A request's bytes begin with its return address: the token that names the
-// calling node's reply service, and the number of the call. A reply's begin with
-// that number and a status.
-const (
-	requestHeaderSize = 16
-	replyHeaderSize   = 9
-)
-
-const (
-	statusReplied byte = iota
-	statusFailed
-	statusIgnored
-	statusLeft // ignored, but another subscriber on the processor may answer
 )
 
 // Replies are held only as long as a caller might still wait, and a connection
 // for them is closed once it has gone unused for that long.
 const replyHold = 10 * time.Second
-
-// A returnAddress says where a request's reply goes.
-type returnAddress struct {
-	replyRoute
-	call uint64
-}
-
-type replyRoute struct {
-	to    Addr
-	token uint64
-}
-
-func replyService(token uint64) string { return fmt.Sprintf("midplane/reply/%016x", token) }
 
 // requests are a Receiver's messages that await a reply.
 type requests struct {
@@ -51,21 +22,20 @@ type requests struct {
 }
 
 type request struct {
-	returnAddress
+	call.ReturnAddress
 	position, inboxID uint32 // as in its Message
-	unanswered        byte   // the status that says so
+	unanswered        call.Status
 }
 
 // note takes the return address off a request.
 func (q *requests) note(m *Message, shared bool) {
-	if m.Request = len(m.Data) >= requestHeaderSize; !m.Request {
+	var from call.ReturnAddress
+	if from, m.Data, m.Request = call.ParseRequest(m.From, m.Data); !m.Request {
 		return
 	}
-	from := returnAddress{replyRoute{m.From, binary.BigEndian.Uint64(m.Data)}, binary.BigEndian.Uint64(m.Data[8:])}
-	m.Data = m.Data[requestHeaderSize:]
-	unanswered := statusIgnored
+	unanswered := call.Ignored
 	if shared {
-		unanswered = statusLeft
+		unanswered = call.Left
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -99,11 +69,11 @@ func (q *requests) takeFirst(chosen func(request) bool) (request, bool) {
 // Reply answers a message that has Request set: with data, or if failure is not
 // nil with its text. A request that is consumed unanswered gets [ErrNoReply].
 func (r *Receiver) Reply(ctx context.Context, request Message, data []byte, failure error) error {
-	status := statusReplied
+	status := call.Replied
 	if failure != nil {
-		status, data = statusFailed, []byte(failure.Error())
+		status, data = call.Failed, []byte(failure.Error())
 	}
-	if err := tooLarge(len(data), MaxMessage-replyHeaderSize); err != nil {
+	if err := tooLarge(len(data), MaxMessage-call.ReplyHeaderSize); err != nil {
 		return err
 	}
 	if err := r.node.awaitDaemon(ctx); err != nil {
@@ -113,7 +83,7 @@ func (r *Receiver) Reply(ctx context.Context, request Message, data []byte, fail
 	if !ok {
 		return errors.New("midplane: the message is no request, or is already answered or consumed")
 	}
-	return r.node.replier.send(r.node, open.returnAddress, status, data, func(s *Sender, reply []byte) error { return s.Send(ctx, reply) })
+	return r.node.replier.send(r.node, open.ReturnAddress, status, data, func(s *Sender, reply []byte) error { return s.Send(ctx, reply) })
 }
 
 // ignoreRequests answers the requests up to position that the application has
@@ -123,7 +93,7 @@ func (r *Receiver) ignoreRequests(position uint32) {
 	for open, ok := r.requests.takeFirst(over); ok; open, ok = r.requests.takeFirst(over) {
 		if open.inboxID == r.inboxID && !r.inbox.Lapsed.Load() {
 			// If this fails, the caller finds the outcome unknown.
-			_ = r.node.replier.send(r.node, open.returnAddress, open.unanswered, nil, (*Sender).TrySend)
+			_ = r.node.replier.send(r.node, open.ReturnAddress, open.unanswered, nil, (*Sender).TrySend)
 		}
 	}
 }
@@ -131,7 +101,7 @@ func (r *Receiver) ignoreRequests(position uint32) {
 // A replier keeps a node's connections to those who call it.
 type replier struct {
 	mu    sync.Mutex
-	conns map[replyRoute]*replyConn
+	conns map[call.Destination]*replyConn
 }
 
 type replyConn struct {
@@ -140,35 +110,34 @@ type replyConn struct {
 	timer *time.Timer
 }
 
-func (p *replier) send(n *Node, to returnAddress, status byte, data []byte, send func(*Sender, []byte) error) (err error) {
-	reply := binary.BigEndian.AppendUint64(make([]byte, 0, replyHeaderSize+len(data)), to.call)
-	reply = append(append(reply, status), data...)
+func (p *replier) send(n *Node, to call.ReturnAddress, status call.Status, data []byte, send func(*Sender, []byte) error) (err error) {
+	reply := to.Reply(status, data)
 	for range 2 { // a connection ends with the role that it was opened in
 		var conn *replyConn
-		if conn, err = p.connect(n, to.replyRoute); err != nil {
+		if conn, err = p.connect(n, to.Destination); err != nil {
 			return err
 		}
 		if err = send(conn.Sender, reply); err == nil || !conn.is(control.StateShut) {
 			break
 		}
-		p.retire(to.replyRoute, conn, true)
+		p.retire(to.Destination, conn, true)
 	}
 	return err
 }
 
-func (p *replier) connect(n *Node, route replyRoute) (*replyConn, error) {
+func (p *replier) connect(n *Node, route call.Destination) (*replyConn, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	conn := p.conns[route]
 	if conn == nil {
-		sender, err := n.connectQuietly(route.to, replyService(route.token), WithHoldTime(replyHold), WithPriority(Elevated))
+		sender, err := n.connectQuietly(route.Addr, route.Service(), WithHoldTime(replyHold), WithPriority(Elevated))
 		if err != nil {
 			return nil, err
 		}
 		conn = &replyConn{Sender: sender}
 		conn.timer = time.AfterFunc(replyHold, func() { p.retire(route, conn, false) })
 		if p.conns == nil {
-			p.conns = map[replyRoute]*replyConn{}
+			p.conns = map[call.Destination]*replyConn{}
 		}
 		p.conns[route] = conn
 	}
@@ -177,7 +146,7 @@ func (p *replier) connect(n *Node, route replyRoute) (*replyConn, error) {
 }
 
 // retire closes a connection that is broken, or unused since the last look.
-func (p *replier) retire(route replyRoute, conn *replyConn, broken bool) {
+func (p *replier) retire(route call.Destination, conn *replyConn, broken bool) {
 	p.mu.Lock()
 	if conn.used && !broken && !conn.is(control.StateShut) {
 		conn.used = false
@@ -202,11 +171,3 @@ func (p *replier) close() {
 	}
 	p.conns = nil
 }
-
-// A RemoteError is a receiver's answer that a request has failed.
-type RemoteError struct {
-	From Addr
-	Text string
-}
-
-func (e *RemoteError) Error() string { return fmt.Sprintf("midplane: %v answered %q", e.From, e.Text) }
