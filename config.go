@@ -1,6 +1,7 @@
 package midplane
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -70,13 +71,13 @@ func (c *Config) Check() error {
 func (c *Config) settings() (control.Settings, error) {
 	keys, keyErr := wireKeys(c.Keys, c.Insecure)
 	s := control.Settings{
-		Addr: c.Addr, Keys: keys, Ethernet: wire.Ethernet{EtherType: c.EtherType, VLAN: c.VLAN},
+		Addr: c.Addr, Keys: keys,
 		ExternalArbiter: c.ExternalArbiter, LinkTolerance: c.LinkTolerance, HangTimeout: c.HangTimeout,
 		ProbeInterval: c.ProbeInterval, SwitchoverTimeout: c.SwitchoverTimeout, RoleProbeEvery: c.RoleProbeEvery,
 		SharedFrames: c.SharedFrames, MessageMemory: c.MessageMemory,
 	}.WithDefaults()
 	return s, errors.Join(
-		c.checkInterfaces(), c.checkAddr(), keyErr, checkEtherType(s.Ethernet.EtherType),
+		c.checkInterfaces(), c.checkAddr(), keyErr, checkEtherType(cmp.Or(c.EtherType, wire.DefaultEtherType)),
 		within("VLAN id", c.VLAN, 0, 4094),
 		within("link tolerance", s.LinkTolerance, 100*time.Millisecond, time.Hour),
 		within("hang timeout", s.HangTimeout, 100*time.Millisecond, time.Hour),

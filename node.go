@@ -13,6 +13,7 @@ import (
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/driver"
 	"github.com/midplane-net/midplane/internal/ipc"
+	"github.com/midplane-net/midplane/wire"
 )
 
 // A Node is a processor's place on the chassis. It is safe for concurrent use.
@@ -44,7 +45,7 @@ func Open(config Config) (*Node, error) {
 	}
 	transport := config.Transport
 	if transport == nil {
-		transport = driver.XDP{Interfaces: slices.Clone(config.Interfaces), Mode: config.Mode}
+		transport = driver.XDP{Interfaces: slices.Clone(config.Interfaces), Mode: config.Mode, Framing: wire.Ethernet{EtherType: config.EtherType, VLAN: config.VLAN}}
 	}
 	running, err := driver.Open(settings, transport)
 	if err != nil {

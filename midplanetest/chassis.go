@@ -20,7 +20,9 @@ import (
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/driver"
 	"github.com/midplane-net/midplane/internal/engine"
+	"github.com/midplane-net/midplane/internal/ethernet"
 	"github.com/midplane-net/midplane/internal/memnet"
+	"github.com/midplane-net/midplane/wire"
 )
 
 // Faults say how badly the network treats each frame, for each receiver.
@@ -49,6 +51,7 @@ type Chassis struct {
 // A card is a node and its NIC.
 type card struct {
 	chassis *Chassis
+	framing wire.Ethernet
 	nic     *memnet.NIC
 	node    *midplane.Node
 }
@@ -64,7 +67,7 @@ func New() *Chassis {
 // Open starts a node. Of its configuration only Addr is required: without keys
 // it gets the chassis's own, and its interfaces are ignored.
 func (c *Chassis) Open(config midplane.Config) (*midplane.Node, error) {
-	card := &card{chassis: c}
+	card := &card{chassis: c, framing: wire.Ethernet{EtherType: config.EtherType, VLAN: config.VLAN}}
 	if len(config.Keys) == 0 && !config.Insecure {
 		config.Keys = []midplane.Key{c.key}
 	}
@@ -87,7 +90,7 @@ func (c *card) Attach(settings *control.Settings) (*driver.Attachment, error) {
 		SendFrames: settings.SendFrames(), ReceiveFrames: settings.ReceiveFrames(), Fill: fill,
 	})
 	return &driver.Attachment{
-		NICs: []engine.NIC{c.nic}, Sleeper: sleeper, Poison: true,
+		Planes: []engine.Plane{ethernet.New(c.nic, c.framing)}, Sleeper: sleeper, Poison: true,
 		Describe: func(status *inspect.Status) {
 			status.Transport = "memory"
 			status.Planes[0].Counters = map[string]uint64{"rx_dropped": c.nic.Dropped()}

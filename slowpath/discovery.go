@@ -43,11 +43,11 @@ type discovery struct {
 // A challenge is outstanding to whoever holds an address. It is spent by the
 // first answer, so a recorded answer can never bring an old incarnation back.
 type challenge struct {
-	addr    wire.Addr
-	station control.Station
-	value   uint64
-	sentAt  time.Duration
-	tries   int
+	addr      wire.Addr
+	endpoints control.Endpoints
+	value     uint64
+	sentAt    time.Duration
+	tries     int
 	// answeredAt spaces answers apart from the rest. Otherwise two processors that
 	// challenge each other at the same moments would never answer.
 	answeredAt time.Duration
@@ -111,7 +111,7 @@ func (d *discovery) deadline() time.Duration {
 func (d *discovery) send(c *challenge, answer uint64) {
 	c.sentAt = d.Now
 	c.tries++
-	d.Wire.Hello(c.station, &wire.Hello{Challenge: c.value, Answer: answer})
+	d.Wire.Hello(c.endpoints, &wire.Hello{Challenge: c.value, Answer: answer})
 }
 
 // Hello takes an authentic hello, which may be a recording. Sender describes
@@ -130,7 +130,7 @@ func (p *Path) Hello(sender *control.Peer, h *wire.Hello, seq wire.Seq) {
 			p.Counters[control.DroppedReplayed]++
 			return
 		}
-		known.Station, known.MTU = sender.Station, sender.MTU
+		known.Endpoints, known.MTU = sender.Endpoints, sender.MTU
 		p.links.heard(known)
 		p.routes.observe(known, h.Status, p.Uses(control.ByHello))
 		if h.Status.Role.HoldsTerm() && h.Status.Term < known.Route.Term { // with no link, nothing else would tell it
@@ -144,7 +144,7 @@ func (p *Path) Hello(sender *control.Peer, h *wire.Hello, seq wire.Seq) {
 		defer d.trust(sender, h.Status, seq)
 	}
 	if h.Challenge != 0 {
-		p.Wire.Hello(sender.Station, &wire.Hello{Answer: h.Challenge})
+		p.Wire.Hello(sender.Endpoints, &wire.Hello{Answer: h.Challenge})
 	}
 }
 
@@ -181,7 +181,7 @@ func (d *discovery) challenge(sender *control.Peer, answer uint64) {
 	if answer != 0 {
 		c.answeredAt = d.Now
 	}
-	c.station, c.tries = sender.Station, 0
+	c.endpoints, c.tries = sender.Endpoints, 0
 	d.send(c, answer)
 }
 
@@ -244,14 +244,14 @@ func (d *discovery) contest(rival *control.Peer, h *wire.Hello) {
 	case h.Answer != d.nonce:
 		reply.Challenge = d.nonce
 	case d.Claiming() && !h.Claiming, d.Claiming() == h.Claiming && bytes.Compare(d.Self.Incarnation[:], rival.Incarnation[:]) < 0:
-		d.Host.Fail(fmt.Errorf("%w: %v belongs to the card with MAC %v; give each processor its own address",
-			control.ErrAddressInUse, d.Addr, rival.Station[0]))
+		d.Host.Fail(fmt.Errorf("%w: %v belongs to the card at %s; give each processor its own address",
+			control.ErrAddressInUse, d.Addr, d.Wire.Name(rival.Endpoints)))
 	case d.rival != rival.Incarnation:
 		d.rival = rival.Incarnation
-		d.event(inspect.DuplicateAddress, d.Self, fmt.Sprintf("the card with MAC %v has this address too, and must yield", rival.Station[0]))
+		d.event(inspect.DuplicateAddress, d.Self, fmt.Sprintf("the card at %s has this address too, and must yield", d.Wire.Name(rival.Endpoints)))
 	}
 	if reply.Challenge|reply.Answer != 0 && d.Now >= d.rivalAt+challengeGap {
 		d.rivalAt = d.Now
-		d.Wire.Hello(rival.Station, &reply)
+		d.Wire.Hello(rival.Endpoints, &reply)
 	}
 }

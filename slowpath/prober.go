@@ -67,9 +67,9 @@ func (pr *prober) step() (alive bool) {
 		return false
 	}
 	peer := pr.present(pr.target)
-	station, token := control.Everyone, uint32(0)
+	endpoints, token := control.Everyone, uint32(0)
 	if peer != nil {
-		station, token = peer.Station, peer.Incarnation.Token()
+		endpoints, token = peer.Endpoints, peer.Incarnation.Token()
 		// Behind a queue of its own data, its echo may simply be late.
 		busy := peer.Heard != pr.heard
 		if pr.heard = peer.Heard; busy && pr.awaiting && pr.trusting() {
@@ -83,11 +83,11 @@ func (pr *prober) step() (alive bool) {
 	if pr.silent() {
 		pr.due = pr.Now + max(pr.pace, pr.ProbeInterval)
 	}
-	if pr.misses%2 == 1 { // its MAC may have changed, and its word of that be late
-		station = control.Everyone
+	if pr.misses%2 == 1 { // its endpoints may have changed, and its word of that be late
+		endpoints = control.Everyone
 	}
 	pr.pingIfDue(peer)
-	pr.Wire.Probe(station, pr.target, token, pr.next)
+	pr.Wire.Probe(endpoints, pr.target, token, pr.next)
 	pr.next++
 	pr.awaiting, pr.sentAt = true, pr.Now
 	return false

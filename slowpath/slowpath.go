@@ -253,7 +253,7 @@ func (p *Path) DescribePeers() []inspect.Peer {
 		peers = append(peers, inspect.Peer{
 			Addr: l.peer.Addr, Incarnation: hex.EncodeToString(l.peer.Incarnation[:8]),
 			Up: l.peer.Up, Role: l.peer.Status.Role, Term: l.peer.Status.Term.Counter(),
-			Link: linkStateNames[l.state], MAC: l.peer.Station[0].String(), MTU: l.peer.MTU,
+			Link: linkStateNames[l.state], MAC: p.Wire.Name(l.peer.Endpoints), MTU: l.peer.MTU,
 		})
 	}
 	return peers

@@ -14,13 +14,14 @@ import (
 
 	"github.com/midplane-net/midplane/bpf"
 	"github.com/midplane-net/midplane/internal/engine"
+	"github.com/midplane-net/midplane/internal/ethernet"
 	"github.com/midplane-net/midplane/internal/lab"
 	"github.com/midplane-net/midplane/internal/testenv"
 	"github.com/midplane-net/midplane/ring"
 )
 
 var (
-	_ engine.NIC     = (*Port)(nil)
+	_ ethernet.NIC   = (*Port)(nil)
 	_ engine.Sleeper = (*Poller)(nil)
 )
 

@@ -39,16 +39,18 @@ type Wire interface {
 	// Send queues a record. A turn's records to one peer share frames.
 	Send(to *Peer, record wire.Record)
 	// Hello sends a hello, after filling in what describes this processor.
-	Hello(to Station, hello *wire.Hello)
+	Hello(to Endpoints, hello *wire.Hello)
 	// Probe sends a liveness probe. Probing reports whether the last one is
 	// still in this processor's own NIC, or its echo may be.
-	Probe(to Station, target wire.Addr, token uint32, seq wire.Seq)
+	Probe(to Endpoints, target wire.Addr, token uint32, seq wire.Seq)
 	Probing() bool
+	// Name says for people where a processor is.
+	Name(of Endpoints) string
 	// Datagram seals and sends one frame of datagrams, and reports whether any
 	// plane has taken it.
 	Datagram(to *Peer, header *wire.Datagram, payload []byte) bool
 
-	// Body returns the part of a frame that follows its Ethernet header.
+	// Body returns the part of a frame that follows what its plane puts first.
 	Body(frame ring.Frame) []byte
 	// Seal returns the seal for new frames.
 	Seal() *wire.Seal

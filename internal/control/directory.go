@@ -18,18 +18,22 @@ type Directory struct {
 	Lease time.Duration
 }
 
-// A Station is where to send on each plane.
-type Station [wire.MaxPlanes]wire.MAC
+// An Endpoint is where to send on one plane. Only that plane can read it. The
+// zero Endpoint is every processor there.
+type Endpoint [24]byte
 
-// Everyone is the station of the whole chassis.
-var Everyone = Station{wire.ChassisMAC, wire.ChassisMAC}
+// Endpoints are where to send on each plane.
+type Endpoints [wire.MaxPlanes]Endpoint
+
+// Everyone is the whole chassis.
+var Everyone Endpoints
 
 // A Peer is one incarnation of a processor that has answered a challenge.
 type Peer struct {
 	Addr        wire.Addr
 	Incarnation wire.Incarnation
 	Seals       wire.Seals
-	Station     Station
+	Endpoints   Endpoints
 	MTU         int
 	HangTimeout time.Duration
 	Abilities   wire.Abilities

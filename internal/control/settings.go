@@ -17,9 +17,8 @@ const (
 
 // Settings are a node's configuration, already checked.
 type Settings struct {
-	Addr     wire.Addr
-	Keys     []wire.Key // the first seals; all are accepted
-	Ethernet wire.Ethernet
+	Addr wire.Addr
+	Keys []wire.Key // the first seals; all are accepted
 
 	ExternalArbiter   bool
 	LinkTolerance     time.Duration
@@ -43,7 +42,6 @@ type Settings struct {
 
 // WithDefaults returns s with each zero setting replaced by its default.
 func (s Settings) WithDefaults() Settings {
-	s.Ethernet.EtherType = cmp.Or(s.Ethernet.EtherType, wire.DefaultEtherType)
 	s.LinkTolerance = cmp.Or(s.LinkTolerance, time.Second)
 	s.HangTimeout = cmp.Or(s.HangTimeout, time.Second)
 	s.ProbeInterval = cmp.Or(s.ProbeInterval, 5*time.Millisecond)

@@ -32,7 +32,7 @@ func (d *Driver) Capture() (backend.Capture, error) {
 	c := &capture{driver: d}
 	return c, d.Do(func(e *engine.Engine) {
 		d.captures = append(d.captures, c)
-		e.SetTap(d.captureFrame)
+		e.SetCapture(d.captureFrame)
 	})
 }
 
@@ -71,7 +71,7 @@ func (c *capture) Close() {
 	d := c.driver
 	_ = d.Do(func(e *engine.Engine) { // a stopped node has no frames
 		if d.captures = slices.DeleteFunc(d.captures, func(other *capture) bool { return other == c }); len(d.captures) == 0 {
-			e.SetTap(nil)
+			e.SetCapture(nil)
 		}
 	})
 }

@@ -31,9 +31,9 @@ type Transport interface {
 	Attach(settings *control.Settings) (*Attachment, error)
 }
 
-// An Attachment is a node's NICs.
+// An Attachment is a node's planes.
 type Attachment struct {
-	NICs    []engine.NIC
+	Planes  []engine.Plane
 	Sleeper engine.Sleeper
 	// Describe adds to a status what only the transport knows.
 	Describe func(status *inspect.Status)
@@ -90,7 +90,7 @@ func Open(settings control.Settings, transport Transport) (*Driver, error) {
 	d.pace.spareCore = min(runtime.NumCPU(), runtime.GOMAXPROCS(0)) > 1
 	var seed [32]byte
 	cryptorand.Read(seed[:])
-	if d.engine, err = engine.New(settings, attachment.NICs, (*host)(d), rand.New(rand.NewChaCha8(seed)), clock.Now()); err != nil {
+	if d.engine, err = engine.New(settings, attachment.Planes, (*host)(d), rand.New(rand.NewChaCha8(seed)), clock.Now()); err != nil {
 		_ = attachment.Close() // the first error is the one that matters
 		return nil, err
 	}

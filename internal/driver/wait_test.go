@@ -10,6 +10,7 @@ import (
 	"github.com/midplane-net/midplane/internal/clock"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/engine"
+	"github.com/midplane-net/midplane/internal/ethernet"
 	"github.com/midplane-net/midplane/internal/memnet"
 	"github.com/midplane-net/midplane/ring"
 	"github.com/midplane-net/midplane/wire"
@@ -17,7 +18,7 @@ import (
 
 // A fatalNIC stands for a frame that ends the node, as a rival's hello does.
 type fatalNIC struct {
-	engine.NIC
+	ethernet.NIC
 	host control.Host
 	err  error
 }
@@ -36,7 +37,7 @@ func TestANodeThatFailsInASpinnersTurnRefusesSends(t *testing.T) {
 	nic := &fatalNIC{host: (*host)(d)}
 	nic.NIC = memnet.New(clock.Now, random).Plug(memnet.NICConfig{MTU: 1500, SendFrames: settings.SendFrames()})
 	var err error
-	if d.engine, err = engine.New(settings, []engine.NIC{nic}, nic.host, random, clock.Now()); err != nil {
+	if d.engine, err = engine.New(settings, []engine.Plane{ethernet.New(nic, wire.Ethernet{})}, nic.host, random, clock.Now()); err != nil {
 		t.Fatal(err)
 	}
 	spec := control.NewSenderSpec(inspect.Datagram, "alarms")

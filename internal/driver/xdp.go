@@ -8,6 +8,8 @@ import (
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/engine"
+	"github.com/midplane-net/midplane/internal/ethernet"
+	"github.com/midplane-net/midplane/wire"
 	"github.com/midplane-net/midplane/xdp"
 )
 
@@ -18,6 +20,7 @@ const faultBacklog = 16
 type XDP struct {
 	Interfaces []string
 	Mode       xdp.Mode
+	Framing    wire.Ethernet
 }
 
 // Attach implements [Transport].
@@ -32,7 +35,7 @@ func (t XDP) Attach(settings *control.Settings) (*Attachment, error) {
 	faults := make(chan error, faultBacklog)
 	attachment := &Attachment{Faults: faults}
 	for plane, name := range t.Interfaces {
-		config := xdp.Config{Interface: name, EtherType: settings.Ethernet.EtherType, VLAN: settings.Ethernet.VLAN, Mode: t.Mode}
+		config := xdp.Config{Interface: name, EtherType: t.Framing.EtherType, VLAN: t.Framing.VLAN, Mode: t.Mode}
 		config.Frames, config.ReceiveFrames = settings.SendFrames(), settings.ReceiveFrames()
 		if plane > 0 {
 			config.Frames, config.ReceiveFrames = engine.SpareSendFrames, engine.SpareReceiveFrames
@@ -47,7 +50,7 @@ func (t XDP) Attach(settings *control.Settings) (*Attachment, error) {
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("midplane: %w", err), closePorts())
 		}
-		ports, attachment.NICs = append(ports, port), append(attachment.NICs, port)
+		ports, attachment.Planes = append(ports, port), append(attachment.Planes, ethernet.New(port, t.Framing))
 	}
 	poller, err := xdp.NewPoller(ports...)
 	if err != nil {

@@ -1,6 +1,12 @@
 // Package engine is one turn of a node's loop: frames come in from the NICs, go
 // through the two paths, and go out again. It reads no clock and starts no
 // goroutine, so a simulator can run it as well as a driver.
+//
+//	plane.go    is what it needs of a network
+//	input.go    authenticates frames, and passes them to the paths
+//	compose.go  makes the frames that belong to no stream
+//	output.go   sends each frame on every plane
+//	queue.go    follows the frames that one plane has been given
 package engine
 
 import (
@@ -29,37 +35,37 @@ type Engine struct {
 	Fast *fastpath.Path
 	Slow *slowpath.Path
 
-	env   control.Env
-	port  port
-	inlet inlet
+	env control.Env
+	in  input
+	out output
 
 	answerAt time.Duration // when next to renew the NICs' leave to answer probes
 }
 
-// New returns the engine of a node with one NIC for each plane. It draws its
+// New returns the engine of a node on those planes. It draws its
 // incarnation and challenges from random, which must be fit for cryptography.
-func New(settings control.Settings, nics []NIC, host control.Host, random *rand.Rand, now time.Duration) (*Engine, error) {
-	e := &Engine{env: control.Env{Settings: settings, Now: now, Rand: random, Pool: nics[0].Pool(), Host: host}}
+func New(settings control.Settings, planes []Plane, host control.Host, random *rand.Rand, now time.Duration) (*Engine, error) {
+	e := &Engine{env: control.Env{Settings: settings, Now: now, Rand: random, Pool: planes[0].Pool(), Host: host}}
 	self := &control.Peer{Addr: settings.Addr}
 	binary.BigEndian.PutUint64(self.Incarnation[:], random.Uint64())
 	binary.BigEndian.PutUint64(self.Incarnation[8:], random.Uint64())
 	self.Seals = wire.NewSeals(settings.Keys, self.Incarnation)
 	e.env.Self = self
 
-	for _, nic := range nics {
-		if nic.MTU() < wire.MinMTU {
-			return nil, fmt.Errorf("midplane: an MTU of %d is too small: raise it to at least %d", nic.MTU(), wire.MinMTU)
+	for _, plane := range planes {
+		if plane.MTU() < wire.MinMTU {
+			return nil, fmt.Errorf("midplane: an MTU of %d is too small: raise it to at least %d", plane.MTU(), wire.MinMTU)
 		}
-		if err := nic.Join(wire.ChassisMAC); err != nil {
+		if err := plane.Join(control.Endpoint{}); err != nil {
 			return nil, err
 		}
-		e.port.planes = append(e.port.planes, &plane{NIC: nic, up: nic.Carrier()})
+		e.out.planes = append(e.out.planes, &queue{Plane: plane, pool: plane.Pool(), headroom: plane.Headroom(), up: plane.Carrier()})
 	}
-	e.port.Env = &e.env
-	e.port.refresh()
+	e.out.Env = &e.env
+	e.out.refresh()
 	e.Fast, e.Slow = fastpath.New(&e.env), slowpath.New(&e.env)
-	e.env.Wire, e.env.Fast, e.env.Slow = &e.port, e.Fast, e.Slow
-	e.inlet = inlet{Engine: e}
+	e.env.Wire, e.env.Fast, e.env.Slow = &e.out, e.Fast, e.Slow
+	e.in = input{Engine: e}
 	return e, nil
 }
 
@@ -77,7 +83,7 @@ type Report struct {
 // Begin starts a turn.
 func (e *Engine) Begin(now time.Duration) {
 	e.env.Now = now
-	e.Slow.BeginTurn(e.port.refresh())
+	e.Slow.BeginTurn(e.out.refresh())
 	if now >= e.answerAt && !e.Slow.Claiming() {
 		// A pause may begin up to a tick after the last turn, and must be allowed
 		// the whole hang timeout.
@@ -87,60 +93,60 @@ func (e *Engine) Begin(now time.Duration) {
 }
 
 func (e *Engine) answerProbes(until time.Duration) {
-	for _, plane := range e.port.planes {
+	for _, plane := range e.out.planes {
 		plane.AnswerProbes(uint32(e.env.Addr), e.env.Self.Incarnation.Token(), until)
 	}
 }
 
 // Submit hands the NICs what the turn's commands have sent, for a Kick before the
 // turn goes on. It returns the number of frames.
-func (e *Engine) Submit() int { return e.port.submit() }
+func (e *Engine) Submit() int { return e.out.submit() }
 
 // Deliver takes what has arrived. If that is one short frame that needs no prompt
 // ACK, it hands its messages to the application and reports true: Finish may then
 // wait until the application has had its say.
 func (e *Engine) Deliver() (Report, bool) {
-	report := e.inlet.receive()
+	report := e.in.receive()
 	return report, report.Received == 1 && report.Bulk == 0 && e.Fast.DeliverEarly()
 }
 
 // Finish ends a turn: it takes what has arrived, and does all that is due.
 func (e *Engine) Finish() Report {
-	e.port.reap()
-	report := e.inlet.receive()
+	e.out.reap()
+	report := e.in.receive()
 	naks := e.env.Counters[control.NaksSent]
 	// What a node sends to itself gets its answer within the turn.
 	for range 4 {
 		e.Fast.Collect()
 		e.Slow.Run()
 		e.Fast.Run()
-		e.port.sealDrafts()
-		if !e.inlet.receiveOwn() {
+		e.out.sealDrafts()
+		if !e.in.receiveOwn() {
 			break
 		}
 	}
-	e.port.sealDrafts()
-	report.Queued, report.Lossy = e.port.submit(), e.env.Counters[control.NaksSent] != naks
+	e.out.sealDrafts()
+	report.Queued, report.Lossy = e.out.submit(), e.env.Counters[control.NaksSent] != naks
 	return report
 }
 
 // Kick has the NICs send what is queued. Unlike the other methods it may be
 // concurrent, so the kernel's work need not hold up the next turn.
 func (e *Engine) Kick() {
-	for _, plane := range e.port.planes {
+	for _, plane := range e.out.planes {
 		plane.Kick()
 	}
 }
 
 // Readable reports whether frames have arrived. It may be concurrent.
-func (e *Engine) Readable() bool { return e.port.Readable() }
+func (e *Engine) Readable() bool { return e.out.Readable() }
 
 // Deadline returns when the next turn is due, if no frame comes first.
 func (e *Engine) Deadline() time.Duration {
 	now := e.env.Now
 	due := min(e.Fast.Deadline(), e.Slow.Deadline())
-	switch sending := e.port.sending(); {
-	case e.port.unread || e.port.own.Len() > 0 || e.Fast.Backlogged() && !sending:
+	switch sending := e.out.sending(); {
+	case e.out.unread || e.out.own.Len() > 0 || e.Fast.Backlogged() && !sending:
 		return now
 	case e.Fast.Backlogged():
 		return min(due, now+completionPoll)
@@ -167,9 +173,11 @@ func (e *Engine) SetKeys(keys []wire.Key) {
 	e.Fast.KeysChanged()
 }
 
-// SetTap has tap shown every frame that is sent or received, as it is on the
+// SetCapture has capture shown every frame that is sent or received, as it is on the
 // wire, or none if it is nil. It must not keep the frame.
-func (e *Engine) SetTap(tap func(plane int, outgoing bool, frame []byte)) { e.port.tap = tap }
+func (e *Engine) SetCapture(capture func(plane int, outgoing bool, frame []byte)) {
+	e.out.capture = capture
+}
 
 // Role returns this processor's role, and the highest term that it knows of.
 func (e *Engine) Role() (wire.Role, wire.Term) { return e.env.Self.Status.Role, e.env.Self.Status.Term }
@@ -181,8 +189,8 @@ func (e *Engine) Status() inspect.Status {
 		Addr: e.env.Addr, Role: role, Term: term.Counter(), NoWitness: e.Slow.NoWitness(),
 		Frames: e.env.Pool.Size(), FreeFrames: e.env.Pool.Free() + e.env.Pool.FreeReceiving(), Counters: e.env.Counters.ByName(),
 	}
-	for _, plane := range e.port.planes {
-		status.Planes = append(status.Planes, inspect.Plane{MAC: wire.MAC(plane.MAC()).String(), MTU: plane.MTU(), Carrier: plane.Carrier()})
+	for _, plane := range e.out.planes {
+		status.Planes = append(status.Planes, inspect.Plane{MAC: plane.Name(plane.Local()), MTU: plane.MTU(), Carrier: plane.Carrier()})
 	}
 	return status
 }

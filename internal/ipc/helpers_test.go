@@ -18,6 +18,7 @@ import (
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/driver"
 	"github.com/midplane-net/midplane/internal/engine"
+	"github.com/midplane-net/midplane/internal/ethernet"
 	"github.com/midplane-net/midplane/internal/handle"
 	"github.com/midplane-net/midplane/internal/memnet"
 	"github.com/midplane-net/midplane/wire"
@@ -45,7 +46,7 @@ func (alone) Attach(settings *control.Settings) (*driver.Attachment, error) {
 		cancel()
 		return nil
 	}
-	return &driver.Attachment{NICs: []engine.NIC{nic}, Sleeper: sleeper, Describe: func(*inspect.Status) {}, Close: stop}, nil
+	return &driver.Attachment{Planes: []engine.Plane{ethernet.New(nic, wire.Ethernet{})}, Sleeper: sleeper, Describe: func(*inspect.Status) {}, Close: stop}, nil
 }
 
 type daemon struct {

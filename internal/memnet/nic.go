@@ -70,7 +70,7 @@ func (c *NICConfig) MemorySize() int {
 	return (c.SendFrames + c.ReceiveFrames + c.Fill) * c.frameSize()
 }
 
-// A NIC is one port of a Network. It implements engine.NIC.
+// A NIC is one port of a Network. It implements ethernet.NIC.
 type NIC struct {
 	NICConfig
 	network  *Network
@@ -196,25 +196,25 @@ func padded(frame []byte) []byte {
 	return b
 }
 
-// Pool implements engine.NIC.
+// Pool implements ethernet.NIC.
 func (c *NIC) Pool() *ring.Pool { return c.pool }
 
-// MAC implements engine.NIC.
+// MAC implements ethernet.NIC.
 func (c *NIC) MAC() [6]byte { return *c.mac.Load() }
 
-// MTU implements engine.NIC.
+// MTU implements ethernet.NIC.
 func (c *NIC) MTU() int { return int(c.mtu.Load()) }
 
-// Carrier implements engine.NIC.
+// Carrier implements ethernet.NIC.
 func (c *NIC) Carrier() bool { return c.reported.Load() }
 
-// Readable implements engine.NIC.
+// Readable implements ethernet.NIC.
 func (c *NIC) Readable() bool { return c.readable.Load() }
 
-// Join implements engine.NIC.
+// Join implements ethernet.NIC.
 func (c *NIC) Join(group [6]byte) error { return c.countGroup(group, 1) }
 
-// Leave implements engine.NIC.
+// Leave implements ethernet.NIC.
 func (c *NIC) Leave(group [6]byte) error { return c.countGroup(group, -1) }
 
 func (c *NIC) countGroup(group wire.MAC, change int) error {
@@ -236,7 +236,7 @@ func (c *NIC) Groups() int {
 	return len(c.groups)
 }
 
-// AnswerProbes implements engine.NIC.
+// AnswerProbes implements ethernet.NIC.
 func (c *NIC) AnswerProbes(addr, token uint32, until time.Duration) {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()

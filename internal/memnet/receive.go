@@ -42,7 +42,7 @@ func (q *queue) refill(pool *ring.Pool) {
 	}
 }
 
-// Receive implements engine.NIC.
+// Receive implements ethernet.NIC.
 func (c *NIC) Receive(packets []ring.Packet) int {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()

@@ -49,7 +49,7 @@ func (c *NIC) SetHealth(health Health) {
 	c.kick()
 }
 
-// Transmit implements engine.NIC.
+// Transmit implements ethernet.NIC.
 func (c *NIC) Transmit(packets []ring.Packet) int {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
@@ -65,7 +65,7 @@ func (c *NIC) Transmit(packets []ring.Packet) int {
 	return n
 }
 
-// Kick implements engine.NIC.
+// Kick implements ethernet.NIC.
 func (c *NIC) Kick() {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
@@ -134,7 +134,7 @@ func (c *NIC) abandonSending() {
 	c.queued, c.kicked = nil, nil
 }
 
-// Complete implements engine.NIC.
+// Complete implements ethernet.NIC.
 func (c *NIC) Complete(frames []ring.Frame) int {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()

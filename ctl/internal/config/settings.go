@@ -19,6 +19,7 @@ import (
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/wire"
 )
 
 // Settings are everything that the daemon can be told.
@@ -61,7 +62,7 @@ func newSettings() (*Settings, *pflag.FlagSet) {
 	f.Func("log-format", "the log's `format`: text or json (default text)", choice(&s.LogJSON, "text", "json"))
 
 	f.TextVar(&n.Mode, "mode", n.Mode, "the XDP `mode`: auto, generic, native or zero-copy")
-	f.Uint16Var(&n.EtherType, "ethertype", 0, fmt.Sprintf("the chassis's `EtherType` (default %#04x)", defaults.Ethernet.EtherType))
+	f.Uint16Var(&n.EtherType, "ethertype", 0, fmt.Sprintf("the chassis's `EtherType` (default %#04x)", wire.DefaultEtherType))
 	f.Uint16Var(&n.VLAN, "vlan", 0, "tag every frame with this VLAN `id` (default untagged)")
 	f.Func("arbiter", "`who` decides roles: election or external (default election)", choice(&n.ExternalArbiter, "election", "external"))
 	f.DurationVar(&n.LinkTolerance, "link-tolerance", defaults.LinkTolerance, "the longest outage that breaks no link")

@@ -8,6 +8,7 @@ import (
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/engine"
+	"github.com/midplane-net/midplane/internal/ethernet"
 	"github.com/midplane-net/midplane/internal/memnet"
 	"github.com/midplane-net/midplane/wire"
 )
@@ -69,7 +70,7 @@ func (c *Chassis) Boot(addr wire.Addr, mtu int) *Card {
 	settings := c.Settings
 	settings.Addr = addr
 	unused := control.MaxStreams - c.Streams
-	var nics []engine.NIC
+	var planes []engine.Plane
 	for i, plane := range c.planes {
 		config := memnet.NICConfig{
 			Owner: addr, Address: mac(addr, i), MTU: mtu, Latency: c.Latency, Quirks: c.Quirks, Interrupt: card.wake,
@@ -77,12 +78,12 @@ func (c *Chassis) Boot(addr wire.Addr, mtu int) *Card {
 		}
 		config.Memory = c.borrow(config.MemorySize())
 		nic := plane.Plug(config)
-		card.NICs, nics = append(card.NICs, nic), append(nics, nic)
+		card.NICs, planes = append(card.NICs, nic), append(planes, ethernet.New(nic, c.Ethernet))
 	}
 	var err error
-	card.Engine, err = engine.New(settings, nics, (*host)(card), rand.New(&card.source), c.now)
+	card.Engine, err = engine.New(settings, planes, (*host)(card), rand.New(&card.source), c.now)
 	must(err)
-	card.SetTap(card.tap)
+	card.SetCapture(card.capture)
 	c.cards = append(c.cards, card)
 	card.wake()
 	return card
@@ -243,7 +244,7 @@ func (h *host) RunHooks(stage control.HookStage, _ time.Duration, done func(erro
 	return true
 }
 
-func (card *Card) tap(plane int, outgoing bool, frame []byte) {
+func (card *Card) capture(plane int, outgoing bool, frame []byte) {
 	if !outgoing {
 		return
 	}

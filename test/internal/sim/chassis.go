@@ -39,6 +39,7 @@ type Config struct {
 	// Settings are every card's, but for the address. Zero ones get their defaults.
 	Settings control.Settings
 	Planes   int
+	Ethernet wire.Ethernet
 	// Latency bounds how late a NIC reads a frame, and a card wakes for one.
 	Latency time.Duration
 	// Streams is how many streams each card has frames for, and Fill how many

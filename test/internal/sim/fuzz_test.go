@@ -182,12 +182,12 @@ func (s *siege) forge(in *script, traitor *Card) {
 	f.Seq += wire.Seq(in.next()%4) + wire.Seq(in.next()/240)<<(in.next()%64)
 	payload := make([]byte, in.next()*in.next()%full)
 	in.alter(payload[:min(len(payload), 8)])
-	frame := slices.Concat(f.Bytes[:s.Settings.Ethernet.Size()], make([]byte, mtu))
-	body := frame[s.Settings.Ethernet.Size():]
+	frame := slices.Concat(f.Bytes[:s.Ethernet.Size()], make([]byte, mtu))
+	body := frame[s.Ethernet.Size():]
 	f.Data.Put(body)
 	in.alter(body[wire.HeaderSize:wire.DataHeaderSize])
 	length := traitor.Fast.Wire.Seal().Close(body, f.Header, wire.DataHeaderSize, payload)
-	s.Inject(0, frame[:s.Settings.Ethernet.Size()+length])
+	s.Inject(0, frame[:s.Ethernet.Size()+length])
 }
 
 // A card that has the key can spoil streams. It must not be able to crash another
@@ -231,7 +231,7 @@ func FuzzUnauthenticatedFrames(f *testing.F) {
 		for len(in) > 0 {
 			frame := slices.Clone(s.recent(&in, func(*Frame) bool { return true }).Bytes)
 			in.alter(frame)
-			ethernet := s.Settings.Ethernet.Size()
+			ethernet := s.Ethernet.Size()
 			s.Inject(0, frame[:max(ethernet, len(frame)-in.next()/200*in.next())])
 			if in.next()%4 == 0 {
 				s.pass(&in)

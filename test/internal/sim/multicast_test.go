@@ -180,7 +180,7 @@ func TestReplayAndReorderCopyNothing(t *testing.T) {
 	// Where each frame's payload lies as it leaves the sender, or enters a receiver.
 	left, entered := map[wire.Seq][]*byte{}, map[*byte]bool{}
 	for _, card := range s.cards {
-		card.SetTap(func(_ int, outgoing bool, frame []byte) {
+		card.SetCapture(func(_ int, outgoing bool, frame []byte) {
 			var h wire.Header
 			if body := parse(&h, frame); h.Kind == wire.KindData && outgoing {
 				left[h.Seq] = append(left[h.Seq], &body[0])

@@ -73,7 +73,8 @@ func TestStreamsAreExactOnEveryKindOfNIC(t *testing.T) {
 		"stripped tags":              {quirks: memnet.Quirks{StripsVLAN: true, Trails: true}, vlan: 7},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := stage(t, control.Settings{Ethernet: wire.Ethernet{VLAN: c.vlan}})
+			s := stage(t, control.Settings{})
+			s.Ethernet.VLAN = c.vlan
 			s.Quirks, s.Latency = c.quirks, c.latency
 			b := newBusy(s)
 			for _, loss := range []float64{0, 0.05} {
@@ -101,7 +102,7 @@ func TestFramesReorderedAcrossQueuesNeedNoRepair(t *testing.T) {
 	s.Exact = true
 	var last wire.Seq
 	overtaken := 0
-	s.Card(lineB).SetTap(func(_ int, outgoing bool, frame []byte) {
+	s.Card(lineB).SetCapture(func(_ int, outgoing bool, frame []byte) {
 		if f := Decode(frame, s.now); !outgoing && f.Kind == wire.KindData {
 			if f.Seq.Before(last) {
 				overtaken++

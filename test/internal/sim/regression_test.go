@@ -135,7 +135,7 @@ func TestFrameHalfTheNumbersAwayIsDropped(t *testing.T) {
 		sender.Do(func() { sender.Fast.Wire.Send(sender.Fast.Peers[lineB], poll) })
 		forged := Decode(last.Bytes, last.At)
 		forged.Seq += distance
-		sender.Fast.Wire.Seal().Close(forged.Bytes[s.Settings.Ethernet.Size():], forged.Header, wire.DataHeaderSize, make([]byte, 10))
+		sender.Fast.Wire.Seal().Close(forged.Bytes[s.Ethernet.Size():], forged.Header, wire.DataHeaderSize, make([]byte, 10))
 		s.Inject(0, forged.Bytes)
 		s.run(ms)
 		p.Send(1, 8, 0)

@@ -95,9 +95,10 @@ func newRun(seed uint64, trace io.Writer) *run {
 	if seed%11 == 10 {
 		r.Quirks.ReadLag = pick(r, 10*time.Microsecond, 100*time.Microsecond)
 	}
+	key := pick(r, wire.Key{1}, wire.Key{1}, wire.InsecureKey)
+	r.Ethernet.VLAN = pick[uint16](r, 0, 0, 7)
 	r.Settings = control.Settings{
-		Keys:            []wire.Key{pick(r, wire.Key{1}, wire.Key{1}, wire.InsecureKey)},
-		Ethernet:        wire.Ethernet{VLAN: pick[uint16](r, 0, 0, 7)},
+		Keys:            []wire.Key{key},
 		ExternalArbiter: r.chance(0.15),
 		LinkTolerance:   r.tolerance, HangTimeout: r.tolerance, SwitchoverTimeout: r.tolerance / pick[time.Duration](r, 1, 4),
 		ProbeInterval:  time.Duration(pick(r, 3, 10, 10, 10)) * time.Millisecond,

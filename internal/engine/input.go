@@ -17,9 +17,9 @@ const foreignKeyQuiet = time.Minute
 // maxCopiesDue is how many frames one plane may run ahead of the other.
 const maxCopiesDue = 8192
 
-// An inlet is the way in: it authenticates frames and passes them to the paths.
+// The input authenticates frames and passes them to the paths.
 // What it cannot use, it counts by cause and drops.
-type inlet struct {
+type input struct {
 	*Engine
 	packets [batchSize]ring.Packet
 
@@ -33,32 +33,32 @@ type inlet struct {
 	copiesDue  int // from the other plane
 }
 
-func (in *inlet) receive() (report Report) {
+func (in *input) receive() (report Report) {
 	pool := in.env.Pool
-	in.port.unread = false
-	for i, plane := range in.port.planes {
+	in.out.unread = false
+	for i, plane := range in.out.planes {
 		n := plane.Receive(in.packets[:])
-		in.port.unread = in.port.unread || n == len(in.packets)
+		in.out.unread = in.out.unread || n == len(in.packets)
 		if n > 0 {
-			plane.Pool().Warm(in.packets[0])
+			plane.pool.Warm(in.packets[0])
 		}
 		for at, packet := range in.packets[:n] {
 			if at+1 < n {
-				plane.Pool().Warm(in.packets[at+1])
+				plane.pool.Warm(in.packets[at+1])
 			}
-			if in.port.tap != nil {
-				in.port.tap(i, false, plane.Pool().Bytes(packet))
+			if in.out.capture != nil {
+				in.out.capture(i, false, plane.pool.Bytes(packet))
 			}
 			if i > 0 {
 				var ok bool
-				if packet, ok = in.adopt(plane.Pool(), packet); !ok {
+				if packet, ok = in.adopt(plane.pool, packet); !ok {
 					continue
 				}
 			}
 			if int(packet.Length) > in.env.Self.MTU/2 {
 				report.Bulk++
 			}
-			if len(in.port.planes) == 1 {
+			if len(in.out.planes) == 1 {
 				in.frame(i, packet)
 			} else {
 				in.frameOrCopy(i, packet)
@@ -73,7 +73,7 @@ func (in *inlet) receive() (report Report) {
 
 // frameOrCopy takes a frame from one of two planes. Each new frame excuses one
 // repeat, which is its copy on the other plane and no sign of trouble.
-func (in *inlet) frameOrCopy(plane int, packet ring.Packet) {
+func (in *input) frameOrCopy(plane int, packet ring.Packet) {
 	c := &in.env.Counters
 	duplicates, replays := c[control.DroppedDuplicate], c[control.DroppedReplayed]
 	in.frame(plane, packet)
@@ -88,7 +88,7 @@ func (in *inlet) frameOrCopy(plane int, packet ring.Packet) {
 }
 
 // adopt moves a packet from another plane's pool to the protocol's.
-func (in *inlet) adopt(from *ring.Pool, packet ring.Packet) (ring.Packet, bool) {
+func (in *input) adopt(from *ring.Pool, packet ring.Packet) (ring.Packet, bool) {
 	defer from.Release(packet.Frame)
 	frame, ok := in.env.Pool.GetReceiving()
 	if !ok {
@@ -99,12 +99,12 @@ func (in *inlet) adopt(from *ring.Pool, packet ring.Packet) (ring.Packet, bool) 
 }
 
 // receiveOwn takes what this node has sent to itself, and reports if there was any.
-func (in *inlet) receiveOwn() bool {
-	own := &in.port.own
+func (in *input) receiveOwn() bool {
+	own := &in.out.own
 	waiting := own.Len()
 	for range waiting {
 		packet := own.Pop()
-		if body, err := in.header.Parse(in.env.Pool.Bytes(packet)[in.env.Ethernet.Size():]); err == nil {
+		if body, err := in.header.Parse(in.env.Pool.Bytes(packet)); err == nil {
 			in.sealed(in.env.Self, packet.Frame, body)
 		}
 		in.env.Pool.Release(packet.Frame)
@@ -112,9 +112,9 @@ func (in *inlet) receiveOwn() bool {
 	return waiting > 0
 }
 
-func (in *inlet) frame(plane int, packet ring.Packet) {
+func (in *input) frame(plane int, packet ring.Packet) {
 	h := &in.header
-	source, body, err := wire.StripEthernet(in.env.Pool.Bytes(packet))
+	source, body, err := in.out.planes[plane].Unwrap(in.env.Pool.Bytes(packet))
 	if err == nil {
 		body, err = h.Parse(body)
 	}
@@ -139,7 +139,7 @@ func (in *inlet) frame(plane int, packet ring.Packet) {
 }
 
 // trusted returns the other processor at addr, or nil.
-func (in *inlet) trusted(addr wire.Addr) *control.Peer {
+func (in *input) trusted(addr wire.Addr) *control.Peer {
 	if in.latest == nil || in.latest.Addr != addr || in.latest.Gone {
 		in.latest = in.env.Peers[addr]
 	}
@@ -149,7 +149,7 @@ func (in *inlet) trusted(addr wire.Addr) *control.Peer {
 	return in.latest
 }
 
-func (in *inlet) drop(err error) {
+func (in *input) drop(err error) {
 	cause := control.DroppedMalformed
 	switch {
 	case errors.Is(err, wire.ErrTruncated):
@@ -163,7 +163,7 @@ func (in *inlet) drop(err error) {
 }
 
 // sealed takes a frame that claims to be from a trusted peer.
-func (in *inlet) sealed(peer *control.Peer, frame ring.Frame, body []byte) {
+func (in *input) sealed(peer *control.Peer, frame ring.Frame, body []byte) {
 	h := &in.header
 	seal := peer.Seals.Find(h.Seal)
 	switch {
@@ -178,7 +178,7 @@ func (in *inlet) sealed(peer *control.Peer, frame ring.Frame, body []byte) {
 	}
 }
 
-func (in *inlet) datagramFrame(peer *control.Peer, seal *wire.Seal, frame ring.Frame, body []byte) {
+func (in *input) datagramFrame(peer *control.Peer, seal *wire.Seal, frame ring.Frame, body []byte) {
 	visible, err := in.datagram.Parse(body)
 	if err == nil {
 		body, err = seal.Open(body, visible)
@@ -196,7 +196,7 @@ func (in *inlet) datagramFrame(peer *control.Peer, seal *wire.Seal, frame ring.F
 // controlFrame passes records on. To the paths, each one that does not commute
 // arrives in its place or is lost: it is skipped if it has been overtaken, and
 // once it is taken, nothing that it has overtaken is.
-func (in *inlet) controlFrame(peer *control.Peer, seal *wire.Seal, body []byte) {
+func (in *input) controlFrame(peer *control.Peer, seal *wire.Seal, body []byte) {
 	seq := in.header.Seq
 	if _, err := seal.Open(body, len(body)-wire.TagSize); err != nil {
 		in.drop(err)
@@ -223,7 +223,7 @@ func (in *inlet) controlFrame(peer *control.Peer, seal *wire.Seal, body []byte) 
 	}
 }
 
-func (in *inlet) helloFrame(plane int, source wire.MAC, body []byte) {
+func (in *input) helloFrame(plane int, source control.Endpoint, body []byte) {
 	h, hello := &in.header, &in.hello
 	if err := hello.Parse(body); err != nil {
 		in.drop(err)
@@ -241,7 +241,7 @@ func (in *inlet) helloFrame(plane int, source wire.MAC, body []byte) {
 	}
 	seal := sender.Seals.Find(h.Seal)
 	if seal == nil {
-		in.foreignKey(source)
+		in.foreignKey(in.out.planes[plane].Name(source))
 		return
 	}
 	if _, err := seal.Open(body, len(body)-wire.TagSize); err != nil {
@@ -249,20 +249,24 @@ func (in *inlet) helloFrame(plane int, source wire.MAC, body []byte) {
 		return
 	}
 	// The sender may number its planes the other way round, or have only one.
-	sender.Station = control.Station{hello.MACs[0], hello.MACs[len(hello.MACs)-1]}
-	if source == sender.Station[1-plane] {
-		sender.Station[0], sender.Station[1] = sender.Station[1], sender.Station[0]
+	swapped := source == in.out.planes[plane].Advertised(hello, 1-plane)
+	for i, ours := range in.out.planes {
+		theirs := i
+		if swapped {
+			theirs = 1 - i
+		}
+		sender.Endpoints[i] = ours.Advertised(hello, theirs)
 	}
 	in.Slow.Hello(sender, hello, h.Seq)
 }
 
-func (in *inlet) foreignKey(source wire.MAC) {
+func (in *input) foreignKey(source string) {
 	in.env.Counters[control.DroppedForeignKey]++
 	if in.env.Now >= in.complainAt {
 		in.complainAt = in.env.Now + foreignKeyQuiet
 		in.env.Host.Event(inspect.Event{
 			Kind: inspect.ForeignKey, Addr: in.header.Source,
-			Reason: fmt.Sprintf("the card with MAC %v uses a key that this one does not accept", source),
+			Reason: fmt.Sprintf("the card at %s uses a key that this one does not accept", source),
 		})
 	}
 }
