@@ -43,9 +43,8 @@ type Receiver struct {
 	gap                 error
 	special             bool // its items need prepare
 	// lent holds the unconsumed messages, if they are to be poisoned.
-	lent    []Message
-	poisons bool
-	asked   bool // it has had a request
+	lent  []Message
+	asked bool // it has had a request
 
 	requests requests
 }
@@ -58,7 +57,7 @@ func (n *Node) openReceiver(spec control.ReceiverSpec) (*Receiver, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Receiver{node: n, backend: b, senders: senders{byNode: map[Addr]wire.Tag{}}, poisons: b.Poisons()}
+	r := &Receiver{node: n, backend: b, senders: senders{byNode: map[Addr]wire.Tag{}}}
 	r.adoptInbox()
 	r.ready = func() bool {
 		r.mu.Lock()
@@ -227,7 +226,7 @@ func (r *Receiver) Ack(m Message) error {
 	case m.From == 0 || m.inboxID != r.inboxID:
 	case r.looping: // the consumer is the loop's, which finds this in the cursors
 		r.ignoreRequests(m.position)
-		if r.inbox.Cursors.ConsumeNext(m.position) && r.poisons {
+		if r.inbox.Cursors.ConsumeNext(m.position) && r.inbox.Poisons {
 			poison(m.Data)
 		}
 	case r.consumer.Holds(m.position):
@@ -325,7 +324,7 @@ func (r *Receiver) take() bool {
 // beginDelivery fills in what all items of a delivery have in common.
 func (r *Receiver) beginDelivery() {
 	c := &r.consumer
-	r.popped, r.gap, r.newSenderAt, r.special = c.Popped, nil, 0, c.Request || r.poisons
+	r.popped, r.gap, r.newSenderAt, r.special = c.Popped, nil, 0, c.Request || r.inbox.Poisons
 	r.current = Message{inboxID: r.inboxID}
 	if c.Form == control.Gap {
 		r.gap, r.special = gapError(&c.Envelope), true
@@ -344,7 +343,7 @@ func (r *Receiver) prepare() {
 		r.asked = true
 		r.requests.note(m, r.consumer.Shared)
 	}
-	if r.poisons {
+	if r.inbox.Poisons {
 		m.Data = bytes.Clone(m.Data)
 		r.lent = append(r.lent, *m)
 	}
@@ -368,7 +367,7 @@ func poison(data []byte) {
 }
 
 func (r *Receiver) giveBack() {
-	if r.poisons && r.consumer.Form != control.Gap {
+	if r.inbox.Poisons && r.consumer.Form != control.Gap {
 		r.lent = r.lent[:len(r.lent)-1]
 	}
 	r.requests.take(&r.current)

@@ -80,15 +80,14 @@ type Inbox struct {
 	// Renew gives up a lapsed inbox if the Receiver has another, and reports
 	// whether it has. The cursors must not be in use meanwhile.
 	Renew func() bool
+	// Poisons has consumed messages overwritten, to catch an application that keeps them.
+	Poisons bool
 }
 
 // A Receiver is the engine's end of a receiving handle.
 type Receiver interface {
 	Waiter
 	Inbox() Inbox
-	// Poisons reports whether consumed messages are to be overwritten, to catch
-	// an application that keeps them.
-	Poisons() bool
 	// Close frees the deliveries, which must no longer be in use.
 	Close()
 }

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -31,8 +32,9 @@ func (b *Bell) Ring() bool {
 	return true
 }
 
-// Wait returns true once ready does, or false if ctx or stop ends first.
-func (b *Bell) Wait(ctx context.Context, stop <-chan struct{}, ready func() bool) bool {
+// Wait returns nil once ready is true. If the caller's ctx ends first it returns
+// its error, and if the life of what is waited for does, the cause of that.
+func (b *Bell) Wait(ctx, life context.Context, ready func() bool) error {
 	wakeup := b.enter()
 	defer b.leave(wakeup)
 
@@ -40,12 +42,12 @@ func (b *Bell) Wait(ctx context.Context, stop <-chan struct{}, ready func() bool
 		select {
 		case <-wakeup:
 		case <-ctx.Done():
-			return false
-		case <-stop:
-			return false
+			return ctx.Err()
+		case <-life.Done():
+			return cmp.Or(ctx.Err(), context.Cause(life))
 		}
 	}
-	return true
+	return nil
 }
 
 func (b *Bell) enter() (wakeup chan struct{}) {

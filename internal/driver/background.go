@@ -58,7 +58,7 @@ func (d *Driver) background() {
 			select {
 			case <-d.checkTimer.C:
 			case <-d.recall:
-			case <-d.stopped:
+			case <-d.Stopped():
 			}
 		case working:
 			if woke { // whoever it is should not have to wait for another thread
@@ -72,7 +72,7 @@ func (d *Driver) chooseRest(now time.Duration) {
 	p := &d.pace
 	alarm := time.Duration(p.deadline.Load())
 	switch {
-	case p.polling.Load() || p.handedOff.Load() || now-p.callerAt < replySpin && alarm-now > alarmSlack:
+	case p.Polling.Load() || p.handedOff.Load() || now-p.callerAt < p.ReplySpin && alarm-now > alarmSlack:
 		d.deferToCallers(now)
 		return
 	case alarm <= now:
@@ -114,7 +114,7 @@ func (d *Driver) moveAlarm(now time.Duration) {
 		if want < p.alarm || p.rest == listening && p.alarm-now < alarmSlack && want-p.alarm > alarmSlack {
 			d.setAlarm(want, now)
 		}
-	case want-now < 2*alarmSlack && !p.polling.Load() && now != p.callerAt && !p.handedOff.Load():
+	case want-now < 2*alarmSlack && !p.Polling.Load() && now != p.callerAt && !p.handedOff.Load():
 		d.recallBackground() // too soon for its timer, and this caller is leaving
 	case p.checkAt-now < checkInterval/2 && now == p.callerAt:
 		d.deferToCallers(now)
@@ -126,7 +126,7 @@ func (d *Driver) leaveToBackground(now time.Duration) {
 	p := &d.pace
 	p.callerAt = 0
 	switch {
-	case d.err != nil || p.polling.Load() || p.handedOff.Load():
+	case d.err != nil || p.Polling.Load() || p.handedOff.Load():
 	case p.rest == deferring:
 		d.recallBackground()
 	case p.rest == napping && !p.bulk(now):

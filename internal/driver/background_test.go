@@ -22,9 +22,9 @@ func TestTheAlarmIsSetForADeadlineAtTheNextCheck(t *testing.T) {
 	defer d.checkTimer.Stop()
 	d.pace.deadline.Store(int64(now + checkInterval))
 
-	d.pace.polling.Store(true)
+	d.pace.Polling.Store(true)
 	d.chooseRest(now)
-	d.pace.polling.Store(false)
+	d.pace.Polling.Store(false)
 	d.chooseRest(now + checkInterval/4)
 	if d.pace.rest != listening || len(sleeper.alarms) != 1 || sleeper.alarms[0] != checkInterval*3/4 {
 		t.Errorf("it rests as %d, with alarms after %v", d.pace.rest, sleeper.alarms)

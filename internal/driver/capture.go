@@ -61,10 +61,8 @@ func (c *capture) Next(ctx context.Context) (frames []inspect.Frame, err error) 
 		frames, c.frames, c.size = c.frames, nil, 0
 		return len(frames) > 0
 	}
-	if !c.bell.Wait(ctx, c.driver.stopped, collect) {
-		return nil, c.driver.interruption(ctx)
-	}
-	return frames, nil
+	err = c.bell.Wait(ctx, c.driver.life, collect)
+	return frames, err
 }
 
 func (c *capture) Close() {

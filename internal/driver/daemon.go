@@ -28,7 +28,7 @@ func (d *Driver) Linger(ready func() bool) bool {
 	d.pace.callerAt = start
 	bulk := d.pace.bulk(start)
 	d.mu.Unlock()
-	if !bulk && d.spin(start, start+replySpin, ready) {
+	if !bulk && d.pace.Spin(start, d.pace.ReplySpin, d.pollIfDue, ready) {
 		return true
 	}
 	d.mu.Lock()

@@ -55,7 +55,8 @@ type Driver struct {
 	addr       wire.Addr
 	attachment *Attachment
 	tolerance  time.Duration
-	stopped    chan struct{} // closed when err is set
+	life       context.Context // ends when err is set
+	end        context.CancelCauseFunc
 	running    sync.WaitGroup
 	// nics is read-locked by calls to the NICs outside mu, so that they are not
 	// closed meanwhile.
@@ -85,9 +86,10 @@ func Open(settings control.Settings, transport Transport) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Driver{addr: settings.Addr, attachment: attachment, tolerance: settings.LinkTolerance, senders: map[*sender]struct{}{}, stopped: make(chan struct{}), users: 1}
+	d := &Driver{addr: settings.Addr, attachment: attachment, tolerance: settings.LinkTolerance, senders: map[*sender]struct{}{}, users: 1}
 	d.checkTimer, d.recall = time.NewTimer(control.Never), make(chan struct{}, 1)
-	d.pace.spareCore = min(runtime.NumCPU(), runtime.GOMAXPROCS(0)) > 1
+	d.life, d.end = context.WithCancelCause(context.Background())
+	d.pace.Timing, d.pace.spareCore = timing, min(runtime.NumCPU(), runtime.GOMAXPROCS(0)) > 1
 	var seed [32]byte
 	cryptorand.Read(seed[:])
 	if d.engine, err = engine.New(settings, attachment.Planes, (*host)(d), rand.New(rand.NewChaCha8(seed)), clock.Now()); err != nil {
@@ -101,7 +103,7 @@ func Open(settings control.Settings, transport Transport) (*Driver, error) {
 
 	ctx, cancel := context.WithTimeout(context.Background(), 3*max(settings.LinkTolerance, settings.HangTimeout))
 	defer cancel()
-	d.events.bell.Wait(ctx, d.stopped, func() bool {
+	_ = d.events.bell.Wait(ctx, d.life, func() bool { // a node may go without a role
 		status, _ := d.Status()
 		return status.Role != wire.Starting
 	})
@@ -113,20 +115,16 @@ func Open(settings control.Settings, transport Transport) (*Driver, error) {
 }
 
 // Err returns why the node has stopped, or nil.
-func (d *Driver) Err() error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.err
-}
+func (d *Driver) Err() error { return context.Cause(d.life) }
 
 // Stopped is closed once the node has stopped.
-func (d *Driver) Stopped() <-chan struct{} { return d.stopped }
+func (d *Driver) Stopped() <-chan struct{} { return d.life.Done() }
 
 // stop must be called under the lock.
 func (d *Driver) stop(err error) {
 	if d.err == nil {
 		d.err = err
-		close(d.stopped)
+		d.end(err)
 		d.attachment.Sleeper.Wake()
 	}
 }
@@ -221,11 +219,7 @@ func (d *Driver) Streams() ([]inspect.Stream, error) {
 
 // SetRole implements [backend.Node].
 func (d *Driver) SetRole(role wire.Role) error {
-	refusal, err := query(d, func(e *engine.Engine) error { return e.Slow.SetRole(role) })
-	if err != nil {
-		return err
-	}
-	return refusal
+	return d.Try(func(e *engine.Engine) error { return e.Slow.SetRole(role) })
 }
 
 // SetKeys implements [backend.Node].
@@ -244,7 +238,7 @@ func (d *Driver) Switchover(ctx context.Context) error {
 		return err
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-d.stopped:
+	case <-d.Stopped():
 		return d.Err()
 	}
 }

@@ -39,16 +39,12 @@ type sender struct {
 // OpenSender implements [backend.Node].
 func (d *Driver) OpenSender(spec control.SenderSpec) (backend.Sender, error) {
 	s := &sender{waiter: waiter{driver: d}, outbox: ring.NewOutbox(spec.QueueBytes)}
-	var refusal error
-	err := d.Do(func(e *engine.Engine) {
-		if s.stream, refusal = e.Fast.OpenSender(spec, ring.Reader{Outbox: s.outbox}, s.notify); refusal == nil {
+	return s, d.Try(func(e *engine.Engine) (err error) {
+		if s.stream, err = e.Fast.OpenSender(spec, ring.Reader{Outbox: s.outbox}, s.notify); err == nil {
 			d.senders[s] = struct{}{}
 		}
+		return err
 	})
-	if err := cmp.Or(err, refusal); err != nil {
-		return nil, err
-	}
-	return s, nil
 }
 
 func (s *sender) Outbox() ring.Outbox { return s.outbox }
@@ -63,8 +59,7 @@ func (s *sender) Report() (report inspect.Stream, err error) {
 }
 
 func (s *sender) ChangeMembers(add, remove []wire.Addr) error {
-	refusal, err := query(s.driver, func(*engine.Engine) error { return s.stream.ChangeMembers(add, remove) })
-	return cmp.Or(err, refusal)
+	return s.driver.Try(func(*engine.Engine) error { return s.stream.ChangeMembers(add, remove) })
 }
 
 func (s *sender) Forgive(addr wire.Addr, end uint64) error {
@@ -100,23 +95,17 @@ type receiver struct {
 // OpenReceiver implements [backend.Node].
 func (d *Driver) OpenReceiver(spec control.ReceiverSpec) (backend.Receiver, error) {
 	r := &receiver{waiter: waiter{driver: d}, queue: ring.NewQueue[control.Delivery](inboxSize)}
-	var refusal error
-	err := d.Do(func(e *engine.Engine) {
-		if r.inbox, refusal = e.Fast.OpenReceiver(spec, &r.cursors, r.queue, r.notify); refusal == nil {
+	return r, d.Try(func(e *engine.Engine) (err error) {
+		if r.inbox, err = e.Fast.OpenReceiver(spec, &r.cursors, r.queue, r.notify); err == nil {
 			d.users++
 		}
+		return err
 	})
-	if err := cmp.Or(err, refusal); err != nil {
-		return nil, err
-	}
-	return r, nil
 }
 
 func (r *receiver) Inbox() backend.Inbox {
-	return backend.Inbox{Cursors: &r.cursors, Source: r.queue, Lapsed: new(atomic.Bool)}
+	return backend.Inbox{Cursors: &r.cursors, Source: r.queue, Lapsed: new(atomic.Bool), Poisons: r.driver.Poisons()}
 }
-
-func (r *receiver) Poisons() bool { return r.driver.Poisons() }
 
 func (r *receiver) Kick() { _ = r.driver.Do(nil) } // Wait reports a stopped node
 

@@ -44,7 +44,7 @@ func (d *Driver) reportFaults() {
 		case fault := <-d.attachment.Faults:
 			event := inspect.Event{Kind: inspect.CarrierChanged, Addr: d.addr, Reason: fault.Error()}
 			_ = d.Do(func(*engine.Engine) { (*host)(d).Event(event) }) // a stopped node has no events
-		case <-d.stopped:
+		case <-d.Stopped():
 			return
 		}
 	}
@@ -97,16 +97,6 @@ func (d *Driver) Events(ctx context.Context, after uint64, wait bool) (events []
 		}
 		return len(events) > 0 || !wait
 	}
-	if !d.events.bell.Wait(ctx, d.stopped, collect) {
-		return nil, d.interruption(ctx)
-	}
-	return events, nil
-}
-
-// interruption returns why a wait ended early.
-func (d *Driver) interruption(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	return d.Err()
+	err = d.events.bell.Wait(ctx, d.life, collect)
+	return events, err
 }

@@ -10,11 +10,17 @@ import (
 	"github.com/midplane-net/midplane/internal/engine"
 )
 
+var timing = backend.Timing{
+	BurstKicks: 4, // fewer are only a steady sender catching up
+	// Long enough that a parked peer can wake and answer. After that both spin, and neither parks.
+	ReplySpin: 120 * time.Microsecond,
+	PlainSpin: 20 * time.Microsecond, // long enough to follow a steady stream
+	Yield:     30 * time.Microsecond,
+}
+
 const (
-	// A burst begins when closeKicks in a row each follow the last by less than half
-	// of what sending a frame took: a frame for each message would not keep up.
-	// Fewer are only a steady sender catching up.
-	closeKicks  = 4
+	// A kick is close if it follows the last by less than half of what sending a
+	// frame took: a frame for each message would not keep up.
 	minCloseGap = 500 * time.Nanosecond
 	maxCloseGap = 20 * time.Microsecond
 	// A burst is over once its kicks are steadyGap apart, or its messages far enough
@@ -35,16 +41,14 @@ const (
 // pace is what decides who turns the engine, and when. Fields that are not
 // atomic are under the driver's lock.
 type pace struct {
+	backend.Pacer
 	spareCore bool // two goroutines can run at once
 
 	deadline atomic.Int64 // the engine's
-	sentAt   atomic.Int64 // when a caller's last kick returned; zero after a wait
 	sendTime atomic.Int64 // what a caller's last lone frame took to send
-	polling  atomic.Bool  // some waiter spins or dozes, and one serves all
 
 	callerAt time.Duration // of the last wait by a caller that did not then park
 	bulkAt   time.Duration // of the last bulk frame
-	close    int           // kicks in a row
 	streak   int           // of bulk frames
 	frameGap time.Duration // between them, on average
 	woke     bool          // this turn has made a goroutine runnable
@@ -95,13 +99,9 @@ func (p *pace) note(report engine.Report, now time.Duration) {
 // tempo judges a kick by how soon it follows the last, and by the messages between
 // them, if their number is known.
 func (p *pace) tempo(now time.Duration, messages int) fastpath.Tempo {
-	sentAt := time.Duration(p.sentAt.Load())
-	gap, sendTime := now-sentAt, time.Duration(p.sendTime.Load())
-	if p.close++; gap >= min(sendTime/2+minCloseGap, maxCloseGap) {
-		p.close = 0
-	}
-	switch {
-	case p.close >= closeKicks || p.handedOff.Load(): // behind a batch, waiting costs nothing
+	sentAt, sendTime := p.SentAt(), time.Duration(p.sendTime.Load())
+	switch gap := now - sentAt; {
+	case p.Burst(now, min(sendTime/2+minCloseGap, maxCloseGap)) || p.handedOff.Load(): // behind a batch, waiting costs nothing
 		return fastpath.Burst
 	case sentAt == 0, gap < steadyGap && (messages == 0 || gap < time.Duration(messages)*sendTime):
 		return fastpath.Steady

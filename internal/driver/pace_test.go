@@ -44,7 +44,8 @@ func TestABurstEndsOnceEachMessageHasTimeForAFrame(t *testing.T) {
 		{gap: steadyGap, messages: 100, want: fastpath.Lone},
 	} {
 		var p pace
-		p.sentAt.Store(int64(sentAt))
+		p.Timing = timing
+		p.Kicked(sentAt)
 		p.sendTime.Store(int64(sendTime))
 		if got := p.tempo(sentAt+c.gap, c.messages); got != c.want {
 			t.Errorf("%d messages in %v have tempo %d, want %d", c.messages, c.gap, got, c.want)

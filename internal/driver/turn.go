@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"runtime"
 	"time"
 
@@ -40,6 +41,12 @@ func (d *Driver) Do(command func(*engine.Engine)) error {
 	return d.finish(clock.Now(), command)
 }
 
+// Try is Do for a command that may refuse.
+func (d *Driver) Try(command func(*engine.Engine) error) error {
+	refusal, err := query(d, command)
+	return cmp.Or(err, refusal)
+}
+
 // finish is a caller's turn. It releases the lock, which must have been held
 // since before now was read.
 func (d *Driver) finish(now time.Duration, command func(*engine.Engine)) error {
@@ -77,7 +84,7 @@ func (d *Driver) kick(stream *fastpath.Sender) {
 	now := clock.Now()
 	tempo := d.pace.tempo(now, stream.Gathering())
 	_ = d.finishKicks(now, tempo != fastpath.Burst, func(*engine.Engine) { stream.Kick(tempo) }) // Wait reports a stopped node
-	d.pace.sentAt.Store(int64(clock.Now()))
+	d.pace.Kicked(clock.Now())
 }
 
 // finishKicks is finish for kicks. A lone message leaves before the rest of the turn.

@@ -2,21 +2,11 @@ package driver
 
 import (
 	"context"
-	"runtime"
 	"time"
 
 	"github.com/midplane-net/midplane/internal/backend"
 	"github.com/midplane-net/midplane/internal/clock"
 	"github.com/midplane-net/midplane/internal/engine"
-)
-
-const (
-	// A waiter that has just sent something spins for long enough that a parked
-	// peer can wake and answer. After that both spin, and neither parks.
-	replySpin = 120 * time.Microsecond
-	// Any other spins for long enough to follow a steady stream.
-	plainSpin = 20 * time.Microsecond
-	spinYield = 30 * time.Microsecond
 )
 
 func endBursts(e *engine.Engine) { e.Fast.EndBursts() }
@@ -25,39 +15,34 @@ func endBursts(e *engine.Engine) { e.Fast.EndBursts() }
 func (d *Driver) wait(ctx context.Context, bell *backend.Bell, ready func() bool) error {
 	p := &d.pace
 	d.mu.Lock()
-	start, spin := clock.Now(), plainSpin
-	if start-time.Duration(p.sentAt.Swap(0)) < replySpin {
-		spin = replySpin
-	}
+	start := clock.Now()
+	spin, _ := p.BeginWait(start)
 	p.callerAt = start
-	if spin == replySpin && d.err == nil && !p.backSoon(start) {
+	if spin == p.ReplySpin && d.err == nil && !p.backSoon(start) {
 		d.setAlarm(start+checkInterval, start) // now, so that the answer need not wait for the call
 	}
 	flood, nap := p.bulk(start) || p.handedOff.Load(), p.nap()
 	if err := d.finish(start, endBursts); err != nil {
 		return err
 	}
-	if ready() || flood && d.doze(ctx, nap, ready) || !flood && d.spin(start, start+spin, ready) {
+	if ready() || flood && d.doze(ctx, nap, ready) || !flood && p.Spin(start, spin, d.pollIfDue, ready) {
 		return nil
 	}
 
 	d.mu.Lock()
 	d.leaveToBackground(clock.Now())
 	d.mu.Unlock()
-	if !bell.Wait(ctx, d.stopped, ready) {
-		return d.interruption(ctx)
-	}
-	return nil
+	return bell.Wait(ctx, d.life, ready)
 }
 
 // doze turns the engine between short naps, for as long as a flood comes in or
 // another goroutine is sending one. It reports whether ready came true.
 func (d *Driver) doze(ctx context.Context, nap time.Duration, ready func() bool) bool {
 	p := &d.pace
-	if !p.polling.CompareAndSwap(false, true) {
+	if !p.Polling.CompareAndSwap(false, true) {
 		return false
 	}
-	defer p.polling.Store(false)
+	defer p.Polling.Store(false)
 	for flood := true; flood && ctx.Err() == nil; {
 		p.letOthersRun()
 		clock.Nap(nap)
@@ -75,26 +60,11 @@ func (d *Driver) doze(ctx context.Context, nap time.Duration, ready func() bool)
 	return false
 }
 
-// spin polls the NICs until ready, or until a time.
-func (d *Driver) spin(now, until time.Duration, ready func() bool) bool {
-	p := &d.pace
-	if !p.polling.CompareAndSwap(false, true) {
-		return false
+func (d *Driver) pollIfDue(now time.Duration) error {
+	if now < time.Duration(d.pace.deadline.Load()) && !d.readable() {
+		return nil
 	}
-	defer p.polling.Store(false)
-	for yieldAt := now + spinYield; now < until; now = clock.Now() {
-		if (now >= time.Duration(p.deadline.Load()) || d.readable()) && d.poll() != nil {
-			return false
-		}
-		if ready() {
-			return true
-		}
-		if now >= yieldAt {
-			runtime.Gosched()
-			yieldAt = now + spinYield
-		}
-	}
-	return false
+	return d.poll()
 }
 
 // poll is a spinner's turn. After a lone message it leaves the rest to the caller's
@@ -121,10 +91,8 @@ func (d *Driver) readable() bool {
 	const looks = 16
 	d.nics.RLock()
 	defer d.nics.RUnlock()
-	select {
-	case <-d.stopped:
+	if d.life.Err() != nil {
 		return true // so that the turn fails
-	default:
 	}
 	for range looks {
 		if d.engine.Readable() {

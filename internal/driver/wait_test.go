@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
 	"testing"
@@ -33,7 +34,8 @@ func (n *fatalNIC) Receive([]ring.Packet) int {
 func TestANodeThatFailsInASpinnersTurnRefusesSends(t *testing.T) {
 	settings := control.Settings{Addr: 1<<24 | 1<<8 | 1, Keys: []wire.Key{{1}}}.WithDefaults()
 	random := rand.New(rand.NewPCG(1, 1))
-	d := &Driver{attachment: &Attachment{Sleeper: memnet.NewSleeper()}, senders: map[*sender]struct{}{}, stopped: make(chan struct{})}
+	d := &Driver{attachment: &Attachment{Sleeper: memnet.NewSleeper()}, senders: map[*sender]struct{}{}}
+	d.life, d.end = context.WithCancelCause(t.Context())
 	nic := &fatalNIC{host: (*host)(d)}
 	nic.NIC = memnet.New(clock.Now, random).Plug(memnet.NICConfig{MTU: 1500, SendFrames: settings.SendFrames()})
 	var err error

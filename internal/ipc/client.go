@@ -66,8 +66,8 @@ func (c *Client) Addr() wire.Addr { return c.addr }
 
 // Close implements [backend.Node].
 func (c *Client) Close() error {
-	for _, t := range c.registered(nil) {
-		if d, ok := t.(*declaration); ok { // or the daemon would take this for a death
+	for _, reg := range c.registered() {
+		if d, ok := reg.(*declaration); ok { // or the daemon would take this for a death
 			d.withdraw()
 		}
 	}
@@ -78,37 +78,29 @@ func (c *Client) Close() error {
 
 func (c *Client) supervise(cc *clientConn) {
 	for ; cc != nil; cc = c.redial() {
-		for _, t := range c.registered(cc) {
-			t.restore(cc)
-		}
-		c.setConn(cc)
 		cause := cc.wait()
 		if !errors.Is(cause, control.ErrDaemonRestarted) {
 			c.end(cause)
 		}
 		c.setConn(nil)
-		for _, t := range c.registered(nil) {
-			t.lose(cause)
+		for _, reg := range c.registered() {
+			reg.lose(cause)
 		}
 	}
-	for _, t := range c.registered(nil) {
-		t.lose(context.Cause(c.ctx))
+	for _, reg := range c.registered() {
+		reg.lose(context.Cause(c.ctx))
 	}
 }
 
-// registered returns the registrations, or none if they are on that connection already.
-func (c *Client) registered(unlessOn *clientConn) []registration {
+func (c *Client) registered() []registration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if unlessOn != nil && unlessOn == c.conn {
-		return nil
-	}
 	return slices.Collect(maps.Keys(c.registrations))
 }
 
 func (c *Client) setConn(cc *clientConn) {
 	c.mu.Lock()
-	if cc != c.conn && c.ctx.Err() == nil {
+	if c.ctx.Err() == nil {
 		c.eventSeries.noteConn(cc, c.addr)
 	}
 	c.conn = cc
@@ -116,19 +108,23 @@ func (c *Client) setConn(cc *clientConn) {
 	c.changed.Ring()
 }
 
-// redial returns a new connection, or nil once the client has ended.
+// redial moves the client to a new connection, and returns that, or nil once the client has ended.
 func (c *Client) redial() *clientConn {
-	for pause := firstRedial; ; pause = min(2*pause, lastRedial) {
+	for tries := 0; ; tries++ {
 		select {
 		case <-c.ctx.Done():
 			return nil
-		case <-time.After(pause):
+		case <-time.After(control.Backoff(firstRedial, tries, lastRedial)):
 		}
 		switch cc, err := connect(c.ctx, c.socket, c.runTask); {
 		case errors.Is(err, errVersion):
 			c.end(err)
 		case err != nil:
 		case cc.Addr == c.addr:
+			for _, reg := range c.registered() {
+				reg.restore(cc)
+			}
+			c.setConn(cc)
 			return cc
 		default:
 			c.end(fmt.Errorf("midplane: the daemon has restarted as %v, and this node is %v: dial again", cc.Addr, c.addr))
@@ -162,7 +158,7 @@ func (c *Client) AwaitDaemon(ctx context.Context) error {
 	}
 	awhile, cancel := context.WithTimeout(ctx, patienceSeconds*time.Second)
 	defer cancel()
-	if c.changed.Wait(awhile, c.ctx.Done(), c.connected) {
+	if c.changed.Wait(awhile, c.ctx, c.connected) == nil {
 		return nil
 	}
 	_, err := c.current()
@@ -170,7 +166,7 @@ func (c *Client) AwaitDaemon(ctx context.Context) error {
 }
 
 // register opens a registration, once the daemon is there.
-func (c *Client) register(t registration, open func(*clientConn) error) error {
+func (c *Client) register(reg registration, open func(*clientConn) error) error {
 	if err := c.AwaitDaemon(context.Background()); err != nil {
 		return err
 	}
@@ -184,24 +180,24 @@ func (c *Client) register(t registration, open func(*clientConn) error) error {
 	c.mu.Lock()
 	missed := c.conn != cc
 	if !missed {
-		c.registrations[t] = struct{}{}
+		c.registrations[reg] = struct{}{}
 	}
 	c.mu.Unlock()
 	if !missed {
 		return nil
 	}
 	// The connection ended in between, and only those registered by then are restored.
-	t.lose(context.Cause(cc.ctx))
-	if handle, ok := t.(interface{ Close() }); ok {
+	reg.lose(context.Cause(cc.ctx))
+	if handle, ok := reg.(interface{ Close() }); ok {
 		handle.Close()
 	}
 	return context.Cause(cc.ctx)
 }
 
-func (c *Client) unregister(t registration) {
+func (c *Client) unregister(reg registration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.registrations, t)
+	delete(c.registrations, reg)
 }
 
 func (c *Client) call(ctx context.Context, r request, value any) error {
@@ -253,10 +249,7 @@ func (c *Client) Capture() (backend.Capture, error) {
 		return nil, err
 	}
 	p, err := cc.open(request{Call: "open-capture"}, 0)
-	if err != nil {
-		return nil, err
-	}
-	return capture{p}, nil
+	return capture{p}, err
 }
 
 type capture struct{ proxy *proxy }

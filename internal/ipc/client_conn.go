@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/midplane-net/midplane/internal/backend"
 	"github.com/midplane-net/midplane/internal/control"
 )
 
@@ -40,9 +41,8 @@ type clientConn struct {
 	// eventBase is added to the numbers of this daemon's events.
 	eventBase uint64
 
-	sentAt   atomic.Int64 // of the last sender's kick; zero after a wait
-	spinning atomic.Bool
-	silent   atomic.Bool // a call has run out of patience, and nothing has come since
+	pacer  backend.Pacer
+	silent atomic.Bool // a call has run out of patience, and nothing has come since
 
 	mu       sync.Mutex
 	lastCall uint64
@@ -58,7 +58,7 @@ func connect(ctx context.Context, socket string, runTask func(*clientConn, *task
 	} else if err != nil {
 		return nil, fmt.Errorf("midplane: no daemon: %w: start midplanectl run, or name its socket", err)
 	}
-	cc := &clientConn{socket: conn, pending: map[uint64]chan *reply{}, waiters: map[slot]*waiter{}}
+	cc := &clientConn{socket: conn, pacer: backend.Pacer{Timing: timing}, pending: map[uint64]chan *reply{}, waiters: map[slot]*waiter{}}
 	cc.ctx, cc.end = context.WithCancelCause(ctx)
 	cc.running.Go(func() {
 		<-cc.ctx.Done()

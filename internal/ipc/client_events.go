@@ -73,8 +73,8 @@ func (c *Client) Events(ctx context.Context, after uint64, wait bool) ([]inspect
 			now, notices := c.noticesAfter(after)
 			return now != cc || len(notices) > 0
 		}
-		if !c.changed.Wait(ctx, c.ctx.Done(), changed) && ctx.Err() != nil {
-			return nil, ctx.Err()
+		if err := c.changed.Wait(ctx, c.ctx, changed); err != nil {
+			return nil, err
 		}
 	}
 }

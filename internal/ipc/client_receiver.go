@@ -34,10 +34,7 @@ type receiver struct {
 func (c *Client) OpenReceiver(spec control.ReceiverSpec) (backend.Receiver, error) {
 	r := &receiver{client: c, spec: spec}
 	r.init()
-	if err := c.register(r, r.open); err != nil {
-		return nil, err
-	}
-	return r, nil
+	return r, c.register(r, r.open)
 }
 
 func (r *receiver) open(cc *clientConn) error {
@@ -60,7 +57,7 @@ func (r *receiver) Inbox() backend.Inbox {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	shared := r.inUse.inbox()
-	return backend.Inbox{Cursors: &shared.cursors, Source: &source{shared: shared, kick: r.Kick}, Lapsed: &shared.lapsed, Renew: r.renew}
+	return backend.Inbox{Cursors: &shared.cursors, Source: &source{shared: shared, kick: r.Kick}, Lapsed: &shared.lapsed, Renew: r.renew, Poisons: r.proxy.Load().Poisons}
 }
 
 func (r *receiver) renew() bool {
@@ -75,8 +72,6 @@ func (r *receiver) renew() bool {
 	r.inUse = newest
 	return true
 }
-
-func (r *receiver) Poisons() bool { return r.proxy.Load().Poisons }
 
 func (r *receiver) Kick() {
 	p := r.proxy.Load()

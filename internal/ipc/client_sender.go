@@ -33,7 +33,7 @@ type sender struct {
 func (c *Client) OpenSender(spec control.SenderSpec) (backend.Sender, error) {
 	s := &sender{client: c, spec: spec}
 	s.init()
-	err := c.register(s, func(cc *clientConn) error {
+	return s, c.register(s, func(cc *clientConn) error {
 		p, err := cc.open(request{Call: "open-sender", Sender: spec, Name: []byte(spec.Name)}, outboxWords+spec.QueueBytes)
 		if err == nil {
 			s.outbox = p.memory.outbox(spec.QueueBytes)
@@ -41,10 +41,6 @@ func (c *Client) OpenSender(spec control.SenderSpec) (backend.Sender, error) {
 		}
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
 }
 
 func (s *sender) Outbox() ring.Outbox { return s.outbox }
@@ -53,17 +49,17 @@ func (s *sender) Outbox() ring.Outbox { return s.outbox }
 // first must cost next to nothing.
 func (s *sender) Kick() {
 	p := s.proxy.Load()
-	if p.signals.kicks.slots.has(p.slot()) && p.sentAt.Load() != 0 {
+	if p.signals.kicks.slots.has(p.slot()) && p.pacer.SentAt() != 0 {
 		p.signals.bursts.set(p.slot())
 		return
 	}
-	if clock.Now()-time.Duration(p.sentAt.Load()) < burstGap {
+	if p.pacer.Burst(clock.Now(), burstGap) {
 		p.signals.bursts.set(p.slot())
 	} else {
 		p.signals.bursts.take(p.slot())
 	}
 	p.kick(p.slot())
-	p.sentAt.Store(int64(clock.Now()))
+	p.pacer.Kicked(clock.Now())
 }
 
 // Wait keeps an eye on the daemon once the sender is shut, because closing has

@@ -2,7 +2,6 @@ package ipc
 
 import (
 	"context"
-	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -10,15 +9,15 @@ import (
 	"github.com/midplane-net/midplane/internal/clock"
 )
 
-const (
-	// burstGap tells a burst from a lone message: the caller came straight back.
-	burstGap = 10 * time.Microsecond
-	// A waiter that has just sent something spins for long enough that two daemons
-	// and a peer, all parked, can wake and answer.
-	replySpin = 250 * time.Microsecond
-	plainSpin = 5 * time.Microsecond
-	spinYield = 20 * time.Microsecond
-)
+// burstGap tells a burst from a lone message: the caller came straight back.
+const burstGap = 10 * time.Microsecond
+
+var timing = backend.Timing{
+	BurstKicks: 1,
+	ReplySpin:  250 * time.Microsecond, // long enough that two daemons and a peer, all parked, can wake and answer
+	PlainSpin:  5 * time.Microsecond,
+	Yield:      20 * time.Microsecond,
+}
 
 // A waiter is what a client's senders and receivers have in common.
 type waiter struct {
@@ -44,14 +43,12 @@ func (cc *clientConn) kick(at slot) { cc.signals.kicks.post(at, cc.bell) }
 
 // wait ends the client's bursts, spins briefly, and then parks.
 func (w *waiter) wait(ctx context.Context, ready func() bool) error {
-	p, start, spin := w.proxy.Load(), clock.Now(), plainSpin
-	if sentAt := time.Duration(p.sentAt.Swap(0)); sentAt != 0 {
+	p, start := w.proxy.Load(), clock.Now()
+	spin, sent := p.pacer.BeginWait(start)
+	if sent {
 		p.kick(endBursts)
-		if start-sentAt < replySpin {
-			spin = replySpin
-		}
 	}
-	if ready() || p.spin(start, start+spin, ready) {
+	if ready() || p.pacer.Spin(start, spin, yieldToDaemon, ready) {
 		return nil
 	}
 	parked := func() bool {
@@ -59,29 +56,13 @@ func (w *waiter) wait(ctx context.Context, ready func() bool) error {
 		p.signals.parked.set(p.slot())
 		return ready()
 	}
-	switch {
-	case w.bell.Wait(ctx, w.ctx.Done(), parked), ready():
-		return nil
-	case ctx.Err() != nil:
-		return ctx.Err()
+	if err := w.bell.Wait(ctx, w.ctx, parked); err != nil && !ready() {
+		return err
 	}
-	return context.Cause(w.ctx)
+	return nil
 }
 
-// spin polls until ready, or until a time. One goroutine at a time may.
-func (cc *clientConn) spin(now, until time.Duration, ready func() bool) bool {
-	if !cc.spinning.CompareAndSwap(false, true) {
-		return false
-	}
-	defer cc.spinning.Store(false)
-	for yieldAt := now + spinYield; now < until; now = clock.Now() {
-		if yield(); ready() {
-			return true
-		}
-		if now >= yieldAt {
-			runtime.Gosched()
-			yieldAt = now + spinYield
-		}
-	}
-	return false
+func yieldToDaemon(time.Duration) error {
+	yield()
+	return nil
 }

@@ -96,7 +96,7 @@ func onSender(f func(*fastpath.Sender, *request) (result, error)) call {
 		if err != nil {
 			return out, err
 		}
-		err = s.inTurn(func(*engine.Engine) (refusal error) {
+		err = s.node.Try(func(*engine.Engine) (refusal error) {
 			out, refusal = f(res.stream, r)
 			return refusal
 		})

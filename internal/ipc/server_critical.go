@@ -128,7 +128,7 @@ func (a *criticalApps) giveUpRole(why error, grace time.Duration) (stop func()) 
 
 // handOver goes on after a success, since a takeover may bring the role back.
 func (a *criticalApps) handOver(ctx context.Context, grace time.Duration) {
-	for pause := grace; ; {
+	for pause, refusals := grace, 0; ; pause = control.Backoff(firstHandover, refusals, lastHandover) {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
@@ -137,9 +137,9 @@ func (a *criticalApps) handOver(ctx context.Context, grace time.Duration) {
 			return
 		}
 		if status, err := a.node.Status(); err == nil && status.Role == wire.Active && a.node.Switchover(ctx) != nil {
-			pause = min(2*max(pause, firstHandover), lastHandover)
+			refusals++
 		} else {
-			pause = firstHandover
+			refusals = 0
 		}
 	}
 }

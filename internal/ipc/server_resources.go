@@ -91,19 +91,13 @@ func (s *serverConn) appendHandles(handles []inspect.Handle) []inspect.Handle {
 	return handles
 }
 
-// inTurn runs f in a turn, and returns its error or the node's.
-func (s *serverConn) inTurn(f func(*engine.Engine) error) (refusal error) {
-	err := s.node.Do(func(e *engine.Engine) { refusal = f(e) })
-	return cmp.Or(err, refusal)
-}
-
 // share makes a region, and has open give it to the engine.
 func (s *serverConn) share(size int, open func(*engine.Engine, *region) error) ([]*os.File, error) {
 	memory, file, err := newRegion(size)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.inTurn(func(e *engine.Engine) error { return open(e, memory) }); err != nil {
+	if err := s.node.Try(func(e *engine.Engine) error { return open(e, memory) }); err != nil {
 		memory.detach(nil)
 		_ = file.Close()
 		return nil, err
