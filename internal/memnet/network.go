@@ -5,7 +5,6 @@
 package memnet
 
 import (
-	"container/heap"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -34,14 +33,13 @@ type Filter func(from, to *NIC, frame []byte) bool
 type Network struct {
 	now func() time.Duration
 
-	mu      sync.Mutex
-	rand    *rand.Rand
-	faults  Faults
-	filter  Filter
-	nics    []*NIC
-	made    int
-	events  events
-	ordinal uint64
+	mu     sync.Mutex
+	rand   *rand.Rand
+	faults Faults
+	filter Filter
+	nics   []*NIC
+	made   int
+	timers control.Timers
 	// scheduled is called when Advance has become due sooner.
 	scheduled func()
 }
@@ -69,21 +67,15 @@ func (n *Network) SetFilter(filter Filter) {
 func (n *Network) Advance() time.Duration {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for now := n.now(); len(n.events) > 0; {
-		if n.events[0].at > now {
-			return n.events[0].at
-		}
-		heap.Pop(&n.events).(*event).do()
-	}
-	return control.Never
+	n.timers.Run(n.now())
+	return n.timers.Next()
 }
 
 func (n *Network) schedule(at time.Duration, do func()) {
-	n.ordinal++
-	e := &event{at: at, ordinal: n.ordinal, do: do}
-	if heap.Push(&n.events, e); n.events[0] == e {
+	if at < n.timers.Next() {
 		n.scheduled()
 	}
+	n.timers.Set(&control.Timer{Fire: do}, at)
 }
 
 // carry takes a frame from one NIC to every other that its MAC filter admits it to.
@@ -122,28 +114,4 @@ func (n *Network) chance(probability float64) bool {
 
 func (n *Network) upTo(limit time.Duration) time.Duration {
 	return time.Duration(n.rand.Int64N(int64(limit) + 1))
-}
-
-type event struct {
-	at      time.Duration
-	ordinal uint64 // keeps events of the same time in order
-	do      func()
-}
-
-type events []*event
-
-func (h *events) Len() int      { return len(*h) }
-func (h *events) Swap(i, j int) { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
-func (h *events) Push(x any)    { *h = append(*h, x.(*event)) }
-
-func (h *events) Less(i, j int) bool {
-	a, b := (*h)[i], (*h)[j]
-	return a.at < b.at || a.at == b.at && a.ordinal < b.ordinal
-}
-
-func (h *events) Pop() any {
-	last := len(*h) - 1
-	e := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
-	return e
 }

@@ -121,14 +121,14 @@ func (c *Chassis) Run(d time.Duration) {
 		for _, plane := range c.planes {
 			next = min(next, plane.Advance())
 		}
-		switch next = min(next, c.next()); {
+		switch next = min(next, c.timers.Next()); {
 		case next > end:
 			c.now = end
 			return
 		case next > c.now:
 			c.now = next
 		default:
-			c.ringNext()
+			c.timers.FireNext(c.now)
 		}
 	}
 }
