@@ -228,7 +228,7 @@ func (d *discovery) retire(peer *control.Peer, why string) {
 	d.links.lose(peer, why)
 	if peer.Addr == d.Addr.Mate() {
 		d.switchover.abandon("the mate " + why)
-		d.vigil.prober = nil
+		d.mateWatch.prober = nil
 	}
 }
 

@@ -105,7 +105,7 @@ func (e *election) run() {
 	case e.Self.Status.Role != wire.Starting || e.discovery.listening():
 	case e.ExternalArbiter:
 		e.standBy("waiting for the arbiter")
-	case mate == nil || !mate.Up: // the vigil decides
+	case mate == nil || !mate.Up: // the watch on the mate decides
 	case mate.Status.Role != wire.Starting:
 		e.standBy("the mate is running")
 	case e.Addr.Side() == 1:
@@ -169,7 +169,7 @@ func (e *election) learn(term wire.Term, holderLive bool) {
 		e.switchover.overtaken()
 		return
 	}
-	// If the holder turns out to be dead, the vigil takes the role back.
+	// If the holder turns out to be dead, the watch on the mate takes the role back.
 	why := fmt.Sprintf("the mate holds term %d", term.Counter())
 	e.switchover.abandon(why)
 	status.Role, status.Tails, status.Switching = wire.Standby, 0, false

@@ -6,7 +6,7 @@
 //	route.go       tracks which processor of each logical node to send to
 //	prober.go      tells whether one processor is alive
 //	election.go    holds this processor's role and term
-//	vigil.go       watches the mate, and decides on a takeover
+//	matewatch.go   watches the mate, and decides on a takeover
 //	witness.go     probes an active on behalf of its standby
 //	switchover.go  hands the role over on purpose
 //
@@ -37,7 +37,7 @@ type Path struct {
 	links      links
 	routes     routes
 	election   election
-	vigil      vigil
+	mateWatch  mateWatch
 	witness    witness
 	switchover switchover
 
@@ -57,7 +57,7 @@ func New(env *control.Env) *Path {
 	p.links = links{Path: p, byAddr: map[wire.Addr]*link{}, retryAt: control.Never}
 	p.routes = routes{Path: p, guessAt: map[*control.Route]time.Duration{}}
 	p.election = election{Path: p, turnAt: env.Now}
-	p.vigil = vigil{Path: p}
+	p.mateWatch = mateWatch{Path: p}
 	p.witness = witness{Path: p}
 	p.switchover = switchover{Path: p}
 	return p
@@ -69,7 +69,7 @@ func (p *Path) BeginTurn(carrier bool) {
 	if carrier != p.carrier {
 		p.carrier = carrier
 		p.discovery.carrierChanged()
-		p.vigil.carrierChanged()
+		p.mateWatch.carrierChanged()
 	}
 	p.election.beginTurn()
 	p.started = true
@@ -87,14 +87,14 @@ func (p *Path) Run() {
 	p.routes.run()
 	p.switchover.run()
 	p.election.run()
-	p.vigil.run()
+	p.mateWatch.run()
 	p.witness.run()
 }
 
 // Deadline returns when Run is next due.
 func (p *Path) Deadline() time.Duration {
 	return min(p.tickAt, p.discovery.deadline(), p.links.retryAt, p.routes.deadline(),
-		p.election.deadline(), p.vigil.deadline(), p.witness.deadline(), p.switchover.deadline())
+		p.election.deadline(), p.mateWatch.deadline(), p.witness.deadline(), p.switchover.deadline())
 }
 
 // Record takes a record from a trusted peer. Of those about streams, a join
@@ -119,7 +119,7 @@ func (p *Path) Record(from *control.Peer, record wire.Record) {
 func (p *Path) signalled(from *control.Peer, s *wire.Signal) {
 	if s.Kind == wire.SignalGoodbye {
 		p.discovery.retire(from, "shut down")
-		p.vigil.saidGoodbye(from)
+		p.mateWatch.saidGoodbye(from)
 		return
 	}
 	p.links.heard(from)
@@ -138,16 +138,16 @@ func (p *Path) signalled(from *control.Peer, s *wire.Signal) {
 		p.routes.restored(from)
 		p.signal(from, wire.SignalRestoreAck, s.ID)
 	case wire.SignalPing:
-		p.vigil.pinged(from)
+		p.mateWatch.pinged(from)
 		p.signal(from, wire.SignalPong, s.ID)
 	case wire.SignalPong:
 		p.election.ponged(from, s.ID)
-		p.vigil.ponged(from, s.ID)
+		p.mateWatch.ponged(from, s.ID)
 		p.witness.ponged(from, s.ID)
 	case wire.SignalInquire:
 		p.witness.inquired(from, s.ID)
 	case wire.SignalHeard, wire.SignalUnheard:
-		p.vigil.testified(from, s.ID, s.Kind == wire.SignalHeard)
+		p.mateWatch.testified(from, s.ID, s.Kind == wire.SignalHeard)
 	case wire.SignalRequest, wire.SignalBegin, wire.SignalReadyAck, wire.SignalRefuse:
 		if from.Addr == p.Addr.Mate() {
 			p.switchover.signalled(s)
@@ -174,7 +174,7 @@ func (p *Path) corrects(kind wire.SignalKind) bool {
 
 // Echo takes the kernel's answer to a probe of the processor at target.
 func (p *Path) Echo(target wire.Addr, seq wire.Seq) {
-	p.vigil.echoed(target, seq)
+	p.mateWatch.echoed(target, seq)
 	p.witness.echoed(target, seq)
 }
 

@@ -27,7 +27,7 @@ var mutants = []mutant{
 	{"forgets the mate's marks", "slowpath/switchover.go", "s.Fast.Inherit(h.Marks)", "", "repeat for no good reason"},
 	{"hides gaps", "fastpath/tap.go", "t.push(&gap, storage{})", "t.next = gap.End", "not told that it missed"},
 	{"compares numbers across a wrap", "wire/frame.go", "return int64(s-other) < 0", "return s < other", "has settled|panic|no good reason"},
-	{"ignores the witnesses", "slowpath/vigil.go", "v.prober.silent() && v.nobodyHears()", "v.prober.silent()", "took over for no good reason"},
+	{"ignores the witnesses", "slowpath/matewatch.go", "w.prober.silent() && w.nobodyHears()", "w.prober.silent()", "took over for no good reason"},
 	{"carries on after a long pause", "slowpath/election.go", "pause >= e.leaseTime() &&", "pause < 0 &&", "after a long pause"},
 	{"accepts a deposed active", "internal/control/directory.go", "return p.Route.Vouched == 0 || a.Term < p.Route.Vouched", "return false", "after accepting"},
 	{"reuses a nonce", "fastpath/transmit.go", "s.replay.takeFrame(seg)\n\t\ts.seal(", "seg.header.AckNow = true\n\t\ts.replay.takeFrame(seg)\n\t\ts.seal(", "two different frames"},
