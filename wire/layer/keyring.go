@@ -20,13 +20,14 @@ type sealName struct {
 // A Keyring opens captured frames. A sender's seal derives from the chassis key
 // and from its incarnation, which it announces in a hello every second or so.
 type Keyring struct {
-	keys  []wire.Key
-	seals map[sealName]*wire.Seal
+	derive func(wire.Incarnation) wire.Seals // holds the keys where no printer looks
+	seals  map[sealName]*wire.Seal
 }
 
 // NewKeyring returns a keyring for the chassis keys.
 func NewKeyring(keys ...wire.Key) *Keyring {
-	return &Keyring{keys: keys, seals: map[sealName]*wire.Seal{}}
+	derive := func(incarnation wire.Incarnation) wire.Seals { return wire.NewSeals(keys, incarnation) }
+	return &Keyring{derive: derive, seals: map[sealName]*wire.Seal{}}
 }
 
 // Open authenticates a sealed frame, and returns a copy of its payload in the
@@ -41,7 +42,7 @@ func (k *Keyring) Open(f *Frame) ([]byte, error) {
 	if f.Kind != wire.KindHello {
 		return nil, ErrNoHello
 	}
-	seals := wire.NewSeals(k.keys, f.Hello.Incarnation)
+	seals := k.derive(f.Hello.Incarnation)
 	seal := seals.Find(f.Seal)
 	if seal == nil {
 		return nil, ErrForeignKey

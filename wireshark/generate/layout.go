@@ -52,8 +52,10 @@ func parts() []part {
 // zeroRecord returns the record of that type that so many zeros make, or nil.
 func zeroRecord(t byte, size int) wire.Record {
 	body := binary.BigEndian.AppendUint16(append(make([]byte, wire.ControlHeaderSize), t), uint16(size))
-	for record := range new(wire.RecordReader).Records(append(body, make([]byte, size+wire.TagSize)...)) {
-		return record
+	for record, err := range new(wire.RecordReader).Records(append(body, make([]byte, size+wire.TagSize)...)) {
+		if err == nil {
+			return record
+		}
 	}
 	return nil
 }
