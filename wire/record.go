@@ -55,37 +55,20 @@ type Record interface {
 	fields(*codec)
 }
 
-func newRecord(t RecordType) Record {
-	switch t {
-	case TypeSignal:
-		return new(Signal)
-	case TypeHandover:
-		return new(Handover)
-	case TypeJoin:
-		return new(Join)
-	case TypeAck:
-		return new(Ack)
-	case TypeNak:
-		return new(Nak)
-	case TypePoll:
-		return new(Poll)
-	case TypeLeave:
-		return new(Leave)
-	case TypeEnd:
-		return new(End)
-	case TypeInvite:
-		return new(Invite)
-	case TypeTail:
-		return new(Tail)
-	case TypeHistory:
-		return new(History)
-	case TypeHoldings:
-		return new(Holdings)
-	case TypeFetch:
-		return new(Fetch)
-	default:
-		return nil
-	}
+var newRecord = [recordTypes]func() Record{
+	TypeSignal:   func() Record { return new(Signal) },
+	TypeHandover: func() Record { return new(Handover) },
+	TypeJoin:     func() Record { return new(Join) },
+	TypeAck:      func() Record { return new(Ack) },
+	TypeNak:      func() Record { return new(Nak) },
+	TypePoll:     func() Record { return new(Poll) },
+	TypeLeave:    func() Record { return new(Leave) },
+	TypeEnd:      func() Record { return new(End) },
+	TypeInvite:   func() Record { return new(Invite) },
+	TypeTail:     func() Record { return new(Tail) },
+	TypeHistory:  func() Record { return new(History) },
+	TypeHoldings: func() Record { return new(Holdings) },
+	TypeFetch:    func() Record { return new(Fetch) },
 }
 
 // A RecordWriter writes records without allocating. Its zero value is ready.
@@ -134,7 +117,7 @@ func (r *RecordReader) next(b []byte) (record Record, rest []byte, err error) {
 		return nil, b[end:], nil
 	}
 	if r.records[t] == nil {
-		r.records[t] = newRecord(t)
+		r.records[t] = newRecord[t]()
 	}
 	r.codec = codec{bytes: b[recordHeaderSize:end]}
 	if r.records[t].fields(&r.codec); r.codec.err != nil {

@@ -25,8 +25,8 @@ var eventfdIncrement = binary.NativeEndian.AppendUint64(nil, 1)
 // A Poller parks one goroutine until its ports need it. It waits in the kernel
 // and not in Go's poller, whose timers round up to a millisecond.
 //
-// The wake-up, the alarm and the watched descriptors are edge-triggered members
-// of one epoll set, so none of them is ever read.
+// The wake-up and the alarm are edge-triggered members of one epoll set, so
+// neither is ever read.
 type Poller struct {
 	ports   []*Port
 	signals int // the epoll set
@@ -39,7 +39,7 @@ type Poller struct {
 
 	// These belong to Sleep.
 	polled  []unix.PollFd
-	events  [64]unix.EpollEvent
+	events  [2]unix.EpollEvent
 	timeout unix.Timespec
 }
 
@@ -68,23 +68,15 @@ func (p *Poller) open(ports []*Port) (err error) {
 		}
 		p.ports = append(p.ports, port)
 	}
-	return errors.Join(p.Watch(p.wakeup), p.Watch(p.alarm))
-}
-
-// Watch makes each write to an eventfd end a Sleep. It may be concurrent.
-func (p *Poller) Watch(fd int) error {
 	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET}
-	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.signals, unix.EPOLL_CTL_ADD, fd, &event))
+	return errors.Join(
+		unix.EpollCtl(p.signals, unix.EPOLL_CTL_ADD, p.wakeup, &event),
+		unix.EpollCtl(p.signals, unix.EPOLL_CTL_ADD, p.alarm, &event),
+	)
 }
 
-// Unwatch undoes Watch, and must come before closing the descriptor.
-func (p *Poller) Unwatch(fd int) error {
-	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.signals, unix.EPOLL_CTL_DEL, fd, nil))
-}
-
-// Sleep returns on Wake, on the alarm, on a write to a watched descriptor, on
-// a change to a port's carrier, MAC or MTU or, if onFrames is set, once a port
-// is readable. It may return early.
+// Sleep returns on Wake, on the alarm, on a change to a port's carrier, MAC or
+// MTU or, if onFrames is set, once a port is readable. It may return early.
 func (p *Poller) Sleep(onFrames bool) {
 	var timeout *unix.Timespec
 	p.polled = append(p.polled[:0], unix.PollFd{Fd: int32(p.signals), Events: unix.POLLIN})

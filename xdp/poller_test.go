@@ -61,16 +61,8 @@ func TestPollerSignalsFireOnce(t *testing.T) {
 	poller, err := NewPoller()
 	check(t, err)
 	defer func() { check(t, poller.Close()) }()
-	client, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
-	check(t, err)
-	defer func() { check(t, unix.Close(client)) }()
-	signal := func() {
-		_, err := unix.Write(client, eventfdIncrement)
-		check(t, err)
-	}
-	check(t, poller.Watch(client))
 
-	for _, cause := range []func(){poller.Wake, signal, func() { poller.SetAlarm(0) }} {
+	for _, cause := range []func(){poller.Wake, func() { poller.SetAlarm(0) }} {
 		for range 3 {
 			expectWake(t, poller, false, cause)
 		}
@@ -78,7 +70,6 @@ func TestPollerSignalsFireOnce(t *testing.T) {
 	}
 	poller.Wake()
 	expectWake(t, poller, false, func() {})
-	check(t, poller.Unwatch(client))
 }
 
 func TestPollerWakesOnFramesOnlyIfAsked(t *testing.T) {

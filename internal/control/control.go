@@ -38,7 +38,7 @@ type Env struct {
 type Wire interface {
 	// Send queues a record. A turn's records to one peer share frames.
 	Send(to *Peer, record wire.Record)
-	// Hello sends a hello, after filling in what describes this processor.
+	// Hello sends a new hello, after filling in what describes this processor.
 	Hello(to Endpoints, hello *wire.Hello)
 	// Probe sends a liveness probe. Probing reports whether the last one is
 	// still in this processor's own NIC, or its echo may be.

@@ -51,9 +51,9 @@ type Peer struct {
 	// stream. An older hello or datagram is refused, so that replay and reordering
 	// both become plain loss.
 	Newest [wire.KindHello + 1]wire.Seq
-	// Window admits control frames, also those that were overtaken. Only records
-	// that [wire.RecordType.Commutes] ever arrive out of order, and only among
-	// themselves. ControlSeq is the counter of the frame that a record is from.
+	// Window admits control frames, also those that were overtaken. Only acks,
+	// naks and polls ever arrive out of order, and only among themselves. ControlSeq
+	// is the counter of the frame whose records the paths are being given.
 	Window     ReplayWindow
 	ControlSeq wire.Seq
 	// AckTime is the fast path's: how long its ACKs have been taking, on average.

@@ -17,8 +17,8 @@ const foreignKeyQuiet = time.Minute
 // maxCopiesDue is how many frames one plane may run ahead of the other.
 const maxCopiesDue = 8192
 
-// The input authenticates frames and passes them to the paths.
-// What it cannot use, it counts by cause and drops.
+// The input authenticates frames and passes them to the paths. What it cannot
+// use, it counts by cause and drops.
 type input struct {
 	*Engine
 	packets [batchSize]ring.Packet

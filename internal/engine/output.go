@@ -100,12 +100,7 @@ func (o *output) submit() (queued int) {
 
 // sending reports whether a NIC has frames that it has not finished with.
 func (o *output) sending() bool {
-	for _, plane := range o.planes {
-		if plane.lent > 0 {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(o.planes, func(q *queue) bool { return q.lent > 0 })
 }
 
 // Room goes by the plane with the most, so that one that is stuck stops nothing.
