@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
+	"slices"
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
@@ -14,15 +14,20 @@ import (
 // so far. Otherwise it returns a [*DeliveryError] that names those that have not.
 // A loss is reported by every Flush until it is passed to Forgive.
 //
-// For datagrams, it waits only until they have left, or been dropped for want of
-// anyone at the address.
+// For datagrams, it waits only until they have left, and reports those that could not.
 func (s *Sender) Flush(ctx context.Context) error {
+	if s.snapshots != nil && !s.is(control.StateShut) { // even with no message, its members are due the state
+		if err := s.awaitOpen(ctx); err != nil {
+			return err
+		}
+	}
 	last := s.lastID()
 	if !s.settled(last) {
 		s.askFlush(last)
 		s.backend.Kick()
-		if err := s.backend.Wait(ctx, func() bool { return s.settled(last) }); err != nil {
-			return s.shortfall(last, err)
+		err := s.backend.Wait(ctx, func() bool { return s.settled(last) || s.abandoned() })
+		if !s.settled(last) {
+			return s.shortfall(last, cmp.Or(err, ErrLost))
 		}
 	}
 	if s.snapshots != nil {
@@ -34,7 +39,17 @@ func (s *Sender) Flush(ctx context.Context) error {
 }
 
 func (s *Sender) settled(id uint64) bool {
-	return s.words.Settled.Load() > id || s.is(control.StateEnded)
+	return s.words.Settled.Load() > id && !s.is(control.StateUnread) || s.is(control.StateEnded)
+}
+
+// abandoned reports whether Close has stopped waiting for the stream.
+func (s *Sender) abandoned() bool {
+	select {
+	case <-s.closed:
+		return s.is(control.StateOverdue)
+	default:
+		return false
+	}
 }
 
 func (s *Sender) askFlush(last uint64) {
@@ -63,13 +78,14 @@ func (s *Sender) Stream() inspect.Stream {
 	return report
 }
 
-// Close ends the stream and frees what it holds. It first waits for what was
-// sent to be consumed, for as long as that makes progress within each link
-// tolerance, and returns what Flush would. A second call returns nil.
+// Close ends the stream. It first waits for what was sent to be consumed, and
+// returns what Flush would. A second call returns nil.
 //
-// After a planned switchover it waits for a second without progress, and then
-// names who is behind, with [ErrNotActive]. The node goes on delivering to them;
-// [Node.Close] waits for that.
+// It waits for a receiver that is there until that has consumed nothing for the
+// stall time, and for one that is not for the link tolerance. It then names who is
+// behind, with [ErrLost]. After a planned switchover it waits only for the link
+// tolerance without progress, and says [ErrNotActive]. Either way those messages
+// may still arrive: the node goes on for the hold time, unless it is closed.
 func (s *Sender) Close() (err error) {
 	s.closing.Do(func() { err = s.close() })
 	if s.quiet {
@@ -84,39 +100,25 @@ func (s *Sender) close() error {
 	s.askFlush(s.lastID())
 	s.backend.Shut()
 	close(s.closed)
-	err := s.backend.Wait(context.Background(), func() bool { return s.is(control.StateEnded | control.StateRetired) })
-	if err == nil && !s.quiet {
-		err = s.awaitTail()
+	// A stream of the node's own does not hold up whatever follows a switchover.
+	done := control.StateEnded | control.StateOverdue
+	if s.quiet {
+		done |= control.StateRetired
 	}
+	err := s.backend.Wait(context.Background(), func() bool { return s.is(done) })
 	if s.snapshots != nil {
-		if err := s.snapshots.close(); err != nil {
-			return errors.Join(err, s.losses(s.lastID()))
-		}
+		err = cmp.Or(err, s.snapshots.close())
 	}
-	if last := s.lastID(); err == nil || s.words.Settled.Load() > last {
-		return s.losses(last)
-	}
-	return err
-}
-
-// tailPatience bounds a wait that the stream does not: a switchover's tail keeps
-// its whole hold or stall time.
-const tailPatience = time.Second
-
-// awaitTail waits for a stream that has outlived its role, while it makes progress.
-func (s *Sender) awaitTail() error {
-	for last := s.lastID(); ; {
-		settled := s.words.Settled.Load()
-		if settled > last || s.is(control.StateEnded) {
-			return nil
+	switch last := s.lastID(); {
+	case s.is(control.StateEnded) || s.words.Settled.Load() > last:
+		if lost := s.losses(last); lost != nil || s.snapshots == nil {
+			return lost
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), tailPatience)
-		err := s.backend.Wait(ctx, func() bool { return s.words.Settled.Load() != settled || s.is(control.StateEnded) })
-		if cancel(); errors.Is(err, context.DeadlineExceeded) {
-			return s.shortfall(last, ErrNotActive)
-		} else if err != nil {
-			return err
-		}
+		return err
+	case s.is(control.StateRetired):
+		return s.shortfall(last, cmp.Or(err, ErrNotActive))
+	default:
+		return s.shortfall(last, cmp.Or(err, ErrLost))
 	}
 }
 
@@ -175,14 +177,17 @@ func (s *Sender) awaitMembers(ctx context.Context, state uint32) error {
 		return nil
 	}
 	report := s.Stream()
-	missing := &DeliveryError{Name: report.Name, Err: err}
-	for _, m := range report.Members {
-		if m.Awaited {
-			missing.Receivers = append(missing.Receivers, Shortfall{Addr: m.Addr, Reason: m.Reason})
-		}
+	return notJoined(report.Name, slices.DeleteFunc(report.Members, func(m inspect.Member) bool { return !m.Awaited }), err)
+}
+
+// notJoined explains a wait that was cut short by naming who is missing.
+func notJoined(group string, missing []inspect.Member, cause error) error {
+	if len(missing) == 0 {
+		return cause
 	}
-	if len(missing.Receivers) == 0 {
-		return err
+	err := &DeliveryError{Name: group, Err: cause}
+	for _, m := range missing {
+		err.Receivers = append(err.Receivers, Shortfall{Addr: m.Addr, Reason: m.Reason})
 	}
-	return missing
+	return err
 }

@@ -3,6 +3,7 @@ package midplane
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/midplane-net/midplane/inspect"
@@ -43,9 +44,34 @@ func (g *Group) Add(ctx context.Context, members ...Addr) error {
 		return err
 	}
 	g.backend.Kick()
-	err = g.awaitMembers(ctx, control.StateComplete)
+	err = g.awaitJoined(ctx, members)
 	g.endAdd(added, err == nil)
 	return err
+}
+
+// awaitJoined waits for those members alone, whoever else is missing.
+func (g *Group) awaitJoined(ctx context.Context, members []Addr) error {
+	for {
+		state := g.words.State.Load()
+		report, shut := g.backend.Report()
+		missing := missingOf(members, report.Members)
+		if shut != nil || len(missing) == 0 {
+			return shut
+		}
+		if err := g.backend.Wait(ctx, func() bool { return g.words.State.Load() != state }); err != nil {
+			return notJoined(report.Name, missing, err)
+		}
+	}
+}
+
+// missingOf returns the processors that keep some members from having joined. Of
+// a logical node, one that is down counts only while its mate has not joined.
+func missingOf(members []Addr, all []inspect.Member) []inspect.Member {
+	return slices.DeleteFunc(slices.Clone(all), func(m inspect.Member) bool {
+		mateJoined := slices.ContainsFunc(all, func(mate inspect.Member) bool { return mate.Addr == m.Addr.Mate() && mate.Joined })
+		wanted := slices.Contains(members, m.Addr) || slices.Contains(members, m.Addr.Node()) && (m.Awaited || !mateJoined)
+		return m.Joined || !wanted
+	})
 }
 
 func (g *Group) beginAdd(members []Addr) (map[Addr]*membership, error) {

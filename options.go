@@ -1,9 +1,12 @@
 package midplane
 
 import (
+	"fmt"
 	"math"
+	"slices"
 	"time"
 
+	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/wire"
 )
@@ -29,13 +32,22 @@ const (
 // Forever is a hold or stall time that never runs out.
 const Forever = time.Duration(math.MaxInt64)
 
-// An Option changes one of a [Sender]'s defaults.
+// An Option changes one of a [Sender]'s defaults. One that would do nothing on a
+// kind of stream is refused there.
 type Option func(*options)
 
 type options struct {
 	control.SenderSpec
 	snapshots SnapshotSource
 	quiet     bool
+	misfit    error // an option that would do nothing
+}
+
+// only refuses an option on any but those kinds of stream.
+func (o *options) only(option string, kinds ...inspect.StreamKind) {
+	if !slices.Contains(kinds, o.Kind) {
+		o.misfit = fmt.Errorf("midplane: a %s stream has no %s: leave that option out", o.Kind, option)
+	}
 }
 
 // WithPriority sends the stream ahead of those with a lower priority. The
@@ -57,31 +69,43 @@ func WithQueueSize(bytes int) Option {
 func WithAckConditions(messages uint32, delay time.Duration, priority Priority) Option {
 	micros := uint32(min(max(delay+time.Microsecond-1, 0)/time.Microsecond, math.MaxUint32))
 	return func(o *options) {
+		o.only("ACK conditions", inspect.Group, inspect.Connection)
 		o.Ack = wire.AckConditions{Messages: messages, Micros: micros, Priority: priority}
 	}
 }
 
 // WithStallTime sets how long a group waits for a member that has messages and
-// consumes none, before it drops the member. The default is 10 s.
+// consumes none, before it drops the member; and how long a connection's Close
+// waits for such a listener. The default is 10 s.
 func WithStallTime(d time.Duration) Option {
-	return func(o *options) { o.Stall = d }
+	return func(o *options) {
+		o.only("stall time", inspect.Group, inspect.Connection)
+		o.Stall = d
+	}
 }
 
 // WithMaxLag has a group drop a member that has not consumed a message this long
 // after it was sent, when another has. By default the slowest sets the pace.
 func WithMaxLag(d time.Duration) Option {
-	return func(o *options) { o.MaxLag = d }
+	return func(o *options) {
+		o.only("maximum lag", inspect.Group)
+		o.MaxLag = d
+	}
 }
 
 // WithHoldTime sets how long a connection keeps its messages while nothing
 // accepts them, before it reports them lost. The default is 60 s.
 func WithHoldTime(d time.Duration) Option {
-	return func(o *options) { o.Hold = d }
+	return func(o *options) {
+		o.only("hold time", inspect.Connection)
+		o.Hold = d
+	}
 }
 
 // WithResume has a group go on from where the last group of its name, sent by
 // this logical node's active, ended. Its ids follow that one's, and members that
-// had all of that one see no gap. [Group.Resumed] tells where to go on from.
+// had all of that one see no gap. [Group.Resumed] tells where to go on from. It
+// begins without the members that are absent for the link tolerance.
 func WithResume() Option {
 	return func(o *options) { o.Resume = true }
 }

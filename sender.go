@@ -1,6 +1,7 @@
 package midplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,7 +58,7 @@ func (n *Node) openSender(spec control.SenderSpec, changes []Option) (*Sender, e
 	if spec.Snapshots != 0 && (o.snapshots.Lock == nil || o.snapshots.Capture == nil) {
 		return nil, errors.New("midplane: a snapshot source needs both Lock and Capture")
 	}
-	if err := spec.Check(); err != nil {
+	if err := cmp.Or(o.misfit, spec.Check()); err != nil {
 		return nil, err
 	}
 	b, err := n.backend.OpenSender(spec)

@@ -40,9 +40,10 @@ func (p *Path) joinOffered(from *control.Peer, j *wire.Join) {
 	}
 	if in == nil {
 		in = &inbound{path: p, peer: from, key: key, name: j.Name, target: j.Target, group: j.Group, consumed: 1}
-		in.account = &account{budget: &p.receiving}
+		in.account = p.receiving.NewAccount(in.waitsForApplication)
 		in.timer.fire = in.touch
 		p.streams, p.byKey[key] = append(p.streams, in), in
+		in.succeed(j)
 	}
 	in.join(j)
 }
@@ -103,12 +104,15 @@ func (in *inbound) join(j *wire.Join) {
 	in.snapshots, in.follows = j.Snapshots, j.Follows
 	in.keep = &keep{path: in.path, lane: in.key.lane}
 	in.abandoned, in.confirmed = wire.Span{}, !replays(j)
+	in.doubt, in.over, in.pollSeq = false, false, in.peer.ControlSeq
 	in.reset(j.FrameFirst)
 	in.restartFeedback()
 	for _, r := range in.path.receivers[receiverKey{in.name, in.group != 0}] {
+		in.charge = r.charge
 		if t := in.tapFor(r); in.group == 0 {
-			t.resumeAt(in.consumed)
-			in.account.service = &r.memory // an earlier application freed all as it closed
+			if t.resumeAt(in.consumed); j.Lost != 0 && t.next < j.Start { // no message may follow
+				t.missedUpTo(j.Start)
+			}
 		} else if t.follow(j); t.mayRejoin() && !t.shunned() {
 			t.attach()
 		} else {
@@ -171,12 +175,21 @@ func (in *inbound) leave(reason wire.Reason) {
 	for _, t := range in.taps {
 		t.blame(reason)
 	}
+	switch reason {
+	case wire.ReasonStalled, wire.ReasonLagging, wire.ReasonBlackHole, wire.ReasonMalformed:
+		in.doubt = in.doubt || in.group != 0
+	case wire.ReasonSilent, wire.ReasonFenced:
+		in.reportOver(reason)
+	default:
+	}
 	in.touch()
 }
 
 // forget drops all knowledge of the stream.
 func (in *inbound) forget() {
 	in.leave(wire.ReasonClosed)
+	in.reportDoubt()
+	in.reportOver(wire.ReasonClosed)
 	p := in.path
 	in.forgotten = true
 	p.timers.set(&in.timer, control.Never)
@@ -210,7 +223,7 @@ func (p *Path) ended(from *control.Peer, e *wire.End) {
 		}
 		return
 	}
-	if in.active && e.Epoch == in.epoch {
+	if in.active && (e.Epoch == in.epoch || e.Reason == wire.ReasonClosed) || e.Reason == wire.ReasonClosed && (in.group != 0 && in.reason != wire.ReasonFenced || in.group == 0 && p.serves(in.target)) {
 		in.reportEnd(e)
 	}
 	in.leave(e.Reason)
@@ -222,6 +235,7 @@ func (p *Path) ended(from *control.Peer, e *wire.End) {
 
 func (in *inbound) reportEnd(e *wire.End) {
 	in.reportLoss(e.Reason, e.Next)
+	in.doubt = in.doubt && e.Next == 0
 	if e.Reason != wire.ReasonClosed && e.Reason != wire.ReasonRemoved {
 		in.event(e.Reason.String())
 	}
@@ -231,9 +245,15 @@ func (in *inbound) reportEnd(e *wire.End) {
 // messages below next, since no later message may come.
 func (in *inbound) reportLoss(reason wire.Reason, next uint64) {
 	for _, t := range in.taps {
-		t.blame(reason)
+		if t.blame(reason); t.revoked {
+			t.next = t.consumed + uint64(t.pending)
+		}
 		if next > in.start {
 			t.missedUpTo(next)
+		}
+		if h := t.receiver.histories[in.peer.Addr.Node()]; h.stream == in.key.id() {
+			h.next = t.next
+			t.receiver.histories[in.peer.Addr.Node()] = h
 		}
 	}
 }
@@ -249,7 +269,15 @@ func (in *inbound) event(reason string) {
 func (in *inbound) peerChanged() {
 	switch {
 	case !in.peer.Linked:
-		if in.freeze(wire.ReasonSilent); in.peer.Gone && in.rescue == nil {
+		if in.active && in.rescue == nil && !in.peer.Gone {
+			in.doubt = in.group != 0 || in.path.Slow.Alone()
+		}
+		in.unlinkedAt = in.path.Now
+		if in.freeze(wire.ReasonSilent); in.rescue == nil {
+			in.reportOver(wire.ReasonSilent)
+			in.touch()
+		}
+		if in.peer.Gone && in.rescue == nil && !in.doubt {
 			in.forget()
 		}
 	case !in.active: // the sender may have closed it meanwhile

@@ -2,11 +2,9 @@ package fastpath
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"time"
 
-	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/wire"
 )
@@ -61,8 +59,12 @@ func (s *Sender) steer() {
 	if m.reason == wire.ReasonBlackHole && m.state == joined && m.received != m.offer.Frame {
 		m.reason = wire.ReasonNone
 	}
+	if s.framer.skipping {
+		s.framer.discardRest()
+		s.giveUp()
+	}
 	s.framer.queue.Refresh()
-	if m.state == joined && m.reason != wire.ReasonBlackHole || s.settled == s.framer.nextID && s.framer.drained() {
+	if m.state == joined && m.reason != wire.ReasonBlackHole || m.reason == wire.ReasonBusy && m.linked() || s.settled == s.framer.nextID && s.framer.drained() {
 		c.orphanedAt = 0
 		return
 	}
@@ -70,6 +72,7 @@ func (s *Sender) steer() {
 		c.orphanedAt = now
 	}
 	if now >= after(c.orphanedAt, s.spec.Hold) {
+		s.framer.discard()
 		s.giveUp()
 		c.orphanedAt = now
 	}
@@ -79,7 +82,6 @@ func (s *Sender) steer() {
 // giveUp writes off every message that the connection holds.
 func (s *Sender) giveUp() {
 	c, m := &s.conn, s.conn.member
-	s.framer.discard()
 	lost := wire.Span{First: s.settled, End: s.framer.nextID}
 	if lost.Empty() {
 		return
@@ -94,7 +96,6 @@ func (s *Sender) giveUp() {
 	s.settled = lost.End
 	s.replay.trim(s.replay.next(), math.MaxUint64)
 	s.sent = s.replay.base
-	s.event(inspect.MessagesLost, s.spec.Target, fmt.Sprintf("gave up messages %d to %d after the hold time: %v", lost.First, lost.End-1, reason))
 }
 
 // rewind makes an offer start at the first unconsumed message, so that the

@@ -1,6 +1,10 @@
 package fastpath
 
 import (
+	"fmt"
+	"time"
+
+	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/ring"
 	"github.com/midplane-net/midplane/wire"
@@ -22,14 +26,17 @@ func (s *Sender) sendDatagrams(quantum int) outcome {
 		if result > cutLast {
 			return result
 		}
-		if next.lead > 0 || next.split { // too large for the peer's MTU
+		p.datagram = wire.Datagram{To: peer.Incarnation.Tag(), Authority: s.authority, Target: target, First: next.first, Service: s.spec.Name}
+		switch sent := (wire.Span{First: next.first, End: next.end}); {
+		case next.lead > 0 || next.split: // too large for the peer's MTU
 			p.Counters[control.DroppedUnsendable]++
-		} else {
-			p.datagram = wire.Datagram{To: peer.Incarnation.Tag(), Authority: s.authority, Target: target, First: next.first, Service: s.spec.Name}
-			p.Wire.Datagram(peer, &p.datagram, next.payload)
+			s.members[0].loss.add(sent, wire.ReasonTooLarge)
+		case !p.Wire.Datagram(peer, &p.datagram, next.payload):
+			s.members[0].loss.add(sent, wire.ReasonSilent)
+		default:
 			p.probeOtherSide(peer, target)
 		}
-		next.spill.release()
+		next.spill.Release()
 		if result == cutLast {
 			return result
 		}
@@ -53,9 +60,7 @@ func (s *Sender) awaitRoute() {
 	before := s.framer.nextID
 	s.framer.discard()
 	p.Counters[control.DroppedDatagram] += s.framer.nextID - before
-	if !s.framer.drained() {
-		s.dueBy(p.Now + memoryRetry)
-	}
+	s.members[0].loss.add(wire.Span{First: before, End: s.framer.nextID}, wire.ReasonSilent)
 }
 
 // probeOtherSide now and then asks the processor that datagrams do not go to
@@ -90,10 +95,12 @@ func (p *Path) Datagrams(from *control.Peer, d *wire.Datagram, frame ring.Frame,
 		p.Counters[control.DroppedFenced]++
 		p.Slow.CorrectRole(from)
 	case !p.serves(d.Target):
-		p.Counters[control.DroppedDatagram] += uint64(count)
+		p.dropDatagrams(from.Addr, d.Service, count, wire.ReasonWrongRole)
 		p.Slow.CorrectRole(from)
-	case len(listeners) == 0 || !listeners[0].hasRoomForDatagrams():
-		p.Counters[control.DroppedDatagram] += uint64(count)
+	case len(listeners) == 0:
+		p.dropDatagrams(from.Addr, d.Service, count, wire.ReasonNoReceiver)
+	case !listeners[0].hasRoomForDatagrams():
+		p.dropDatagrams(from.Addr, d.Service, count, wire.ReasonBusy)
 	default:
 		listeners[0].datagrams.push(&control.Delivery{Data: payload, Envelope: control.Envelope{
 			Sender: from.Incarnation.Tag(), From: from.Addr, Authority: d.Authority, Target: d.Target,
@@ -103,6 +110,13 @@ func (p *Path) Datagrams(from *control.Peer, d *wire.Datagram, frame ring.Frame,
 }
 
 func (r *Receiver) hasRoomForDatagrams() bool {
-	budget := &r.path.receiving
-	return budget.frames > 0 && r.datagrams.frames < budget.window(r.datagrams.frames)
+	budget, held := r.path.receiving, r.datagrams.frames
+	return budget.Overdraft() < control.MaxStreams/8 && held < min(budget.FrameShare(held, 0), maxWindow)
+}
+
+func (p *Path) dropDatagrams(from wire.Addr, service string, count int, reason wire.Reason) {
+	p.Counters[control.DroppedDatagram] += uint64(count)
+	if p.complaint.Due(p.Now, time.Minute, time.Minute) {
+		p.Host.Event(inspect.Event{Kind: inspect.MessagesLost, Addr: p.Addr, Stream: service, Reason: fmt.Sprintf("dropped datagrams from %v: %v", from, reason)})
+	}
 }

@@ -13,8 +13,7 @@
 //	watch.go      decides when to look at them
 //	feedback.go   tells the sender
 //
-// When memory for large messages runs short, turn.go says which goes first,
-// and starve.go when a member stops waiting for it.
+// When memory for large messages runs short, turn.go says which goes first.
 // When a group's sender dies, keep.go and salvage.go bring its members level.
 //
 // The package does no I/O and reads no clock. It is internal to a node, and
@@ -25,6 +24,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/midplane-net/midplane/fastpath/memory"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/ring"
 	"github.com/midplane-net/midplane/wire"
@@ -48,7 +48,9 @@ type Path struct {
 	collecting     []*Sender
 	tails          map[tailKey][]*Sender
 	datagramFrames map[wire.Addr]int
-	sending        budget
+	complaint      control.Retry
+	endings        map[*control.Peer]map[wire.Lane]uint64
+	sending        *memory.Budget
 
 	streams   []*inbound
 	byKey     map[streamKey]*inbound
@@ -61,7 +63,7 @@ type Path struct {
 	receivers map[receiverKey][]*Receiver
 	watch
 	holders   []uint8 // by frame
-	receiving budget
+	receiving *memory.Budget
 	census    census
 
 	// The role and term as last acted on.
@@ -83,6 +85,7 @@ func New(env *control.Env) *Path {
 		Env:            env,
 		scratch:        make([]byte, maxRun),
 		holders:        make([]uint8, env.Pool.Size()),
+		endings:        map[*control.Peer]map[wire.Lane]uint64{},
 		byLane:         map[wire.Lane]*Sender{},
 		tails:          map[tailKey][]*Sender{},
 		groupIDs:       map[uint16]bool{},
@@ -90,8 +93,8 @@ func New(env *control.Env) *Path {
 		byKey:          map[streamKey]*inbound{},
 		inherited:      map[streamKey]wire.Mark{},
 		receivers:      map[receiverKey][]*Receiver{},
-		sending:        budget{frames: env.SharedFrames, bytes: env.MessageMemory},
-		receiving:      budget{frames: env.SharedFrames, bytes: env.MessageMemory},
+		sending:        memory.NewBudget(env.MessageMemory, env.SharedFrames, env.LinkTolerance/2),
+		receiving:      memory.NewBudget(env.MessageMemory, env.SharedFrames, env.LinkTolerance/2),
 	}
 	p.lookAgain.fire = func() {} // the turn itself looks at the busy receivers
 	return p
@@ -128,6 +131,9 @@ func (p *Path) Record(from *control.Peer, record wire.Record) {
 			m.naked(r)
 		}
 	case *wire.Leave:
+		if r.Reason == wire.ReasonUnknown {
+			delete(p.endings[from], r.Lane)
+		}
 		if m := p.memberOf(from, r.Lane, r.Reason != wire.ReasonUnknown); m != nil {
 			m.left(r)
 		}
@@ -214,6 +220,7 @@ func (p *Path) PeerChanged(peer *control.Peer) {
 	if peer.Gone {
 		p.disinherit(peer)
 		p.forgetDatagramsTo(peer)
+		delete(p.endings, peer)
 	}
 }
 

@@ -39,6 +39,7 @@ type feedback struct {
 	toldReceived, toldLimit wire.Seq
 	toldConsumed            uint64
 	toldAt                  time.Duration
+	toldUnread              bool
 
 	repairTime time.Duration
 }
@@ -80,7 +81,8 @@ func (p *Path) polled(from *control.Peer, poll *wire.Poll) {
 		p.Wire.Send(from, &wire.Leave{Session: poll.Session, Reason: wire.ReasonUnknown})
 		return
 	}
-	if in.active && poll.Epoch == in.epoch && in.rescue == nil {
+	if in.active && poll.Epoch == in.epoch && in.rescue == nil && !from.ControlSeq.Before(in.pollSeq) {
+		in.pollSeq = from.ControlSeq
 		in.confirmed = true
 		in.stabilize(poll.Stable)
 		in.learn(poll.Next)
@@ -101,7 +103,7 @@ func (in *inbound) report() {
 	p := in.path
 	if in.active {
 		if in.drain(); in.waiting {
-			in.leaveIfStarved()
+			in.leaveIfStalled()
 		}
 	}
 	due := control.Never
@@ -116,9 +118,11 @@ func (in *inbound) report() {
 			due = p.Now + memoryRetry
 		}
 		due = min(due, in.reviewTaps(), in.remindIfDue(), in.nakIfDue(), in.ackIfDue())
-	case in.peer.Gone:
-		in.forget()
-	case in.peer.Linked:
+	case !in.peer.Linked:
+		if due = in.reportDoubtIfDue(); in.peer.Gone && !in.doubt {
+			in.forget()
+		}
+	default:
 		if in.owed || p.Now >= in.toldAt+reminderGap*p.LinkTolerance {
 			in.owed, in.toldAt = false, p.Now
 			in.sayLeave()
@@ -163,6 +167,13 @@ func (in *inbound) nakIfDue() time.Duration {
 	for seq := in.received; seq.Before(limit) && int(seq-in.base) < in.window.Len(); seq++ {
 		s := in.window.At(int(seq - in.base))
 		if s.payload != nil {
+			continue
+		}
+		if s.missedAt == 0 {
+			s.missedAt = p.Now
+		}
+		if at := s.missedAt + in.reordering.allowance; s.asks == 0 && p.Now < at {
+			due = min(due, at)
 			continue
 		}
 		if s.asks == 0 || p.Now >= s.askedAt+backoff(retry, s.asks-1, maxNakRetry) {
@@ -216,7 +227,7 @@ func (in *inbound) ackIfDue() time.Duration {
 	windowUpdate := int64(limit-in.toldLimit) >= int64(max(window/4, 1))
 	wasStuck := in.group != 0 && in.toldLimit.Before(in.toldReceived)
 	switch {
-	case in.owed, news && windowUpdate,
+	case in.owed, news && windowUpdate, in.toldUnread && !in.unread(),
 		in.stuck() != wasStuck, wasStuck && limit != in.toldLimit,
 		c.Messages != 0 && in.unacked >= uint64(c.Messages),
 		in.flush > in.toldConsumed && consumed >= in.flush,
@@ -244,10 +255,11 @@ func (in *inbound) sendAck(limit wire.Seq, consumed uint64) {
 	p.ack = wire.Ack{
 		Session: in.session(), Version: wire.AckVersion,
 		Received: in.received, Limit: limit, Consumed: consumed,
-		Abandoned: in.abandoned, Keeping: in.reminding, Slowest: uint32(in.slowestPID()), Ranges: ranges,
+		Abandoned: in.abandoned, Keeping: in.reminding, Slowest: uint32(in.slowestPID()), Ranges: ranges, Unread: in.unread(), LateMicros: uint16(in.reordering.longest.Microseconds()),
 	}
 	p.Wire.Send(in.peer, &p.ack)
 	p.Counters[control.AcksSent]++
+	in.toldUnread = p.ack.Unread
 	in.owed, in.reminding, in.unacked, in.ackAt = false, false, 0, 0
 	in.toldReceived, in.toldLimit, in.toldConsumed, in.toldAt = in.received, limit, consumed, p.Now
 }

@@ -2,7 +2,9 @@ package fastpath
 
 import (
 	"encoding/binary"
+	"time"
 
+	"github.com/midplane-net/midplane/fastpath/memory"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/ring"
 	"github.com/midplane-net/midplane/wire"
@@ -17,24 +19,27 @@ import (
 // how a message larger than the window streams through it.
 type framer struct {
 	queue   ring.Reader
-	account *account
+	account *memory.Account
+	owner   *memory.Owner
+	now     *time.Duration
 	scratch []byte
 	nextID  uint64 // of the next message to begin in a payload
 	held    int    // messages, as of the last cutHeld
 
-	spill   *buffer
+	spill   *memory.Buffer
 	cutAt   int // in spill
 	owed    int // bytes at cutAt of a message that has already begun
 	marking control.Marking
 
-	intake *buffer // a chunked message that has not all arrived
-	taken  int     // bytes of it, without its prefix
+	intake   *memory.Buffer // a chunked message that has not all arrived
+	taken    int            // bytes of it, without its prefix
+	skipping bool           // the first part of a message was discarded, and the rest is to follow
 }
 
 // A piece is one frame's payload.
 type piece struct {
-	payload []byte  // valid until the queue is released, unless in a spill
-	spill   *buffer // a reference, if the payload is in one
+	payload []byte         // valid until the queue is released, unless in a spill
+	spill   *memory.Buffer // a reference, if the payload is in one
 	lead    uint16
 	marking control.Marking
 	// The messages from first up to end begin here. The last to have bytes here
@@ -143,10 +148,10 @@ func (f *framer) spillRun(capacity, fitting int, hold, span bool) outcome {
 	if count <= fitting {
 		return cutCorrupt // unless there are some that fit
 	}
-	if f.spill = f.account.reserve(size); f.spill == nil {
+	if f.spill = f.account.Reserve(f.owner, size, true, *f.now); f.spill == nil {
 		return cutNoMemory
 	}
-	copy(f.spill.bytes, b)
+	copy(f.spill.Bytes, b)
 	f.queue.Skip(size)
 	f.cutAt, f.marking = 0, control.Marking{}
 	return cutFull
@@ -171,21 +176,22 @@ func (f *framer) takeChunk(c control.Chunk) outcome {
 	}
 	if offset == 0 {
 		f.abortIntake()
-		if f.intake = f.account.reserve(prefix + total); f.intake == nil {
+		if f.intake = f.account.Reserve(f.owner, prefix+total, true, *f.now); f.intake == nil {
 			return cutNoMemory
 		}
 		if prefix == wire.PrefixSize {
-			binary.BigEndian.PutUint16(f.intake.bytes, uint16(total))
+			binary.BigEndian.PutUint16(f.intake.Bytes, uint16(total))
 		} else {
-			wire.PutLongPrefix(f.intake.bytes, total)
+			wire.PutLongPrefix(f.intake.Bytes, total)
 		}
 	}
-	if f.intake == nil || offset != f.taken || prefix+total != len(f.intake.bytes) {
+	if f.intake == nil || offset != f.taken || prefix+total != len(f.intake.Bytes) {
 		return cutCorrupt
 	}
 	f.queue.Skip(control.ChunkHeaderSize)
-	f.queue.CopyTo(f.intake.bytes[prefix+offset:][:size])
+	f.queue.CopyTo(f.intake.Bytes[prefix+offset:][:size])
 	f.queue.Skip(size)
+	f.intake.MovedAt = *f.now
 	if f.taken += size; f.taken == total {
 		f.spill, f.cutAt, f.marking = f.intake, 0, c.Marking
 		f.intake, f.taken = nil, 0
@@ -206,12 +212,13 @@ func (f *framer) readAhead() {
 }
 
 func (f *framer) abortIntake() {
-	f.intake.release()
+	f.intake.Release()
 	f.intake, f.taken = nil, 0
 }
 
 func (f *framer) cutSpill(p *piece, capacity int) {
-	rest := f.spill.bytes[f.cutAt:]
+	f.spill.MovedAt = *f.now
+	rest := f.spill.Bytes[f.cutAt:]
 	b := rest[:min(len(rest), capacity)]
 	lead := min(f.owed, len(b))
 	size, count := wire.WholeMessages(b[lead:])
@@ -223,34 +230,54 @@ func (f *framer) cutSpill(p *piece, capacity int) {
 		count++
 	}
 	*p = piece{
-		payload: b[:size], spill: f.spill.hold(), lead: uint16(lead), marking: f.marking,
+		payload: b[:size], spill: f.spill.Hold(), lead: uint16(lead), marking: f.marking,
 		first: f.nextID, end: f.nextID + uint64(count), split: f.owed > 0,
 	}
 	f.nextID = p.end
 	// Only a client that scribbles on its queue leaves a rest that begins nothing.
 	if f.cutAt += size; size == len(rest) || size == 0 {
-		f.spill.release()
+		f.spill.Release()
 		f.spill, f.owed = nil, 0
 	}
 }
 
-// discard throws away what is queued, counting its messages. It does not wait
-// for memory, so it may stop early at a message that spans frames.
+// discard throws away what is queued, counting its messages. It needs no memory.
 func (f *framer) discard() {
-	var p piece
-	// A writer that keeps up must not keep this going.
-	for left := len(f.queue.Bytes); f.spill != nil || left > 0; left -= len(p.payload) {
-		if f.cut(&p, control.MaxInline, false, false) > cutLast {
-			break
-		}
-		p.spill.release()
+	for p := new(piece); f.spill != nil; p.spill.Release() {
+		f.cutSpill(p, control.MaxInline)
 	}
+	f.skipping = f.skipping || f.intake != nil
+	f.abortIntake()
+	for f.queue.Refresh(); f.queue.Len() > 0; {
+		f.skip()
+	}
+}
+
+// discardRest throws away what has come of a message that is partly discarded.
+func (f *framer) discardRest() {
+	for f.queue.Refresh(); f.skipping && f.queue.Len() > 0; {
+		f.skip()
+	}
+}
+
+// skip passes over a message or a chunk.
+func (f *framer) skip() {
+	b := f.queue.Peek(f.scratch[:control.ChunkHeaderSize])
+	size, prefix := wire.ParsePrefix(b)
+	chunk, chunked := control.ParseChunk(b)
+	if chunked {
+		size, prefix = int(chunk.Size), control.ChunkHeaderSize
+	}
+	if f.skipping = chunk.Offset+uint32(chunk.Size) < chunk.Total; !f.skipping && chunk != control.AbortChunk {
+		f.nextID++
+	}
+	f.queue.Skip(min(max(prefix+size, 1), f.queue.Len()))
 }
 
 // close frees what the framer holds.
 func (f *framer) close() {
 	f.abortIntake()
-	f.spill.release()
+	f.spill.Release()
 	f.spill = nil
-	f.account.stopWaiting()
+	f.account.StopWaiting()
 }

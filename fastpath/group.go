@@ -1,9 +1,11 @@
 package fastpath
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/wire"
@@ -12,9 +14,9 @@ import (
 // A membership is why a processor is in a group.
 type membership struct {
 	byName, byNode bool
-	// admitted is set once it has joined. Until then it is awaited, and from
-	// then on what it misses is lost.
-	admitted bool
+	// Until it is admitted it is awaited, and from then on what it misses is lost.
+	admitted     bool
+	awaitedSince time.Duration
 }
 
 func (m *membership) named() bool { return m.byName || m.byNode }
@@ -28,15 +30,36 @@ func (m *member) required() bool {
 		return m.byName
 	}
 	mate := m.sender.byAddr[m.addr.Mate()]
-	return m.up() || mate == nil || !mate.up()
+	return m.up() || mate == nil || !mate.up() && (m.peer != nil || mate.peer == nil)
 }
 
-func (m *member) awaited() bool {
-	if m.admitted || !m.required() {
-		return false
+// holdsUp reports whether a first send, or an Add, waits for the member.
+func (m *member) holdsUp() bool {
+	return !m.admitted && m.state != joined && !m.hasRecalled && m.required()
+}
+
+// waiveAbsent has a group whose members can catch up begin without the absent.
+func (s *Sender) waiveAbsent() {
+	if s.is(control.StateOpen) || !s.spec.Resume && s.spec.Snapshots == 0 {
+		return
 	}
-	mate := m.sender.byAddr[m.addr.Mate()]
-	return m.byName || m.up() || mate == nil || !mate.admitted
+	now := s.path.Now
+	for _, m := range s.members {
+		if !m.holdsUp() {
+			m.awaitedSince = 0
+			continue
+		}
+		m.awaitedSince = cmp.Or(m.awaitedSince, now)
+		patience := s.path.LinkTolerance * 9 / 10
+		if m.reason == wire.ReasonBusy && m.linked() {
+			patience = max(patience, s.spec.Stall)
+		}
+		if at := after(m.awaitedSince, patience); now < at && (m.peer == nil || m.peer.Up) {
+			s.dueBy(at)
+		} else {
+			m.admitted = true
+		}
+	}
 }
 
 // ChangeMembers adds members to a group, and removes others. A new one starts
@@ -101,7 +124,7 @@ func (s *Sender) name(addr wire.Addr, named bool) {
 func (s *Sender) member(addr wire.Addr) *member {
 	m := s.byAddr[addr]
 	if m == nil {
-		m = &member{sender: s, addr: addr, peer: s.path.Peers[addr], loss: new(loss)}
+		m = &member{sender: s, addr: addr, peer: s.path.Peers[addr], reached: s.framer.nextID, loss: new(loss)}
 		s.members, s.byAddr[addr] = append(s.members, m), m
 	}
 	return m
@@ -112,13 +135,19 @@ func (s *Sender) member(addr wire.Addr) *member {
 func (s *Sender) memberState() uint32 {
 	state := control.StateComplete
 	for _, m := range s.members {
-		if m.state != joined && s.group != 0 && !s.is(control.StateEnded) {
-			m.noteAbsence()
-			if m.awaited() {
+		if s.group != 0 && !s.is(control.StateEnded) {
+			if m.holdsUp() {
 				state &^= control.StateComplete
+			} else if !m.admitted && m.byNode && s.is(control.StateOpen) && s.byAddr[m.addr.Mate()].admitted {
+				m.admitted = true
+			}
+			if m.state != joined {
+				m.noteAbsence()
+			} else if m.unread {
+				state |= control.StateUnread
 			}
 		}
-		if !m.loss.span(s.framer.nextID).Empty() {
+		if m.announceLoss(); !m.loss.span(s.framer.nextID).Empty() {
 			state |= control.StateLossy
 		}
 	}
@@ -127,12 +156,10 @@ func (s *Sender) memberState() uint32 {
 
 // noteAbsence counts what is sent as lost to an absent member, if it is due it.
 func (m *member) noteAbsence() {
-	// A processor that is down leaves its node to the mate, once that has joined.
-	mate := m.sender.byAddr[m.addr.Mate()]
-	if m.admitted && (m.required() || m.byNode && !mate.admitted) {
+	if s := m.sender; m.admitted && m.required() && s.is(control.StateOpen) {
 		m.loss.start(max(m.consumed, m.loss.stoppedAt), m.whyAbsent())
 	} else {
-		m.loss.stop(m.sender.framer.nextID)
+		m.loss.stop(s.framer.nextID)
 	}
 }
 

@@ -46,15 +46,20 @@ type inbound struct {
 
 	// window holds the frames from base on that are not yet unpacked. It has a
 	// slot for each that is known to have been sent and that there is room for.
-	window   ring.Deque[slot]
-	present  int
-	base     wire.Seq
-	received wire.Seq      // the first one missing
-	known    wire.Seq      // the first one not known to have been sent
-	counted  time.Duration // by the census
-	turn     wire.Seq      // the last frame that was given its turn for memory
-	starved  bool          // as of the last look; see starve.go
+	window                 ring.Deque[slot]
+	present                int
+	base                   wire.Seq
+	received               wire.Seq      // the first one missing
+	known                  wire.Seq      // the first one not known to have been sent
+	counted, countedByName time.Duration // by the censuses
+	charge                 *charge
+	turn                   wire.Seq // the last frame that was given its turn for memory
 	unpacker
+
+	asked, told bool // it has carried requests, and other messages
+	doubt, over bool
+	unlinkedAt  time.Duration
+	pollSeq     wire.Seq
 
 	taps []*tap
 	// Messages below consumed are done with; it is exact only without a session.
@@ -63,6 +68,7 @@ type inbound struct {
 	abandoned      wire.Span
 
 	feedback
+	reordering reordering
 }
 
 // A slot is a frame's place in the window.
@@ -105,6 +111,11 @@ func (p *Path) Data(from *control.Peer, seal *wire.Seal, h *wire.Header, frame r
 	in.stabilize(header.Stable(h.Seq))
 	s := in.window.At(int(h.Seq - in.base))
 	s.payload, s.frame, s.header, s.seal = payload, frame, header, seal
+	if late := p.Now - s.missedAt; s.asks == 1 {
+		in.reordering.repaired(h.Seq, s.askedAt, p.Now, in.repairTime)
+	} else if s.asks == 0 && s.missedAt != 0 {
+		in.reordering.overtaken(late)
+	}
 	in.place(s)
 }
 
@@ -134,6 +145,7 @@ func (in *inbound) wanted(seq wire.Seq) (control.Counter, bool) {
 		in.touch()
 		return control.DroppedUnjoined, false
 	case seq.Before(in.received), index < wire.Seq(in.window.Len()) && in.window.At(int(index)).payload != nil:
+		in.reordering.repeated(seq, in.path.Wire.Planes(), in.path.Now)
 		return control.DroppedDuplicate, false
 	}
 	return control.DroppedOverShare, index < in.limit()-in.base
@@ -145,32 +157,34 @@ func (in *inbound) limit() wire.Seq {
 	if in.rescue != nil { // the sender's own window has bounded these
 		return in.rescue.target
 	}
-	queued := in.queuedFrames()
+	queued, siblings := in.queuedFrames()
 	unpacked := max(queued, in.keep.frames.Len()) // both are the latest frames
-	share := in.path.receiving.share(unpacked + in.present)
+	share := in.path.receiving.FrameShare(unpacked+in.present, siblings)
 	return in.base + wire.Seq(max(min(maxWindow-queued, share-unpacked), 0))
 }
 
 // offer returns the limit to tell the sender, and the window that it is drawn
 // from. Busy streams are offered no more than they could all take up at once.
 func (in *inbound) offer() (limit wire.Seq, window int) {
-	p, queued := in.path, in.queuedFrames()
-	fair := max(p.SharedFrames/(max(p.census.present, p.census.before)+1), 1)
-	window = min(fair, p.receiving.window(queued))
+	p := in.path
+	queued, siblings := in.queuedFrames()
+	fair := max(min(p.SharedFrames/(p.census.busy()+1), 2*p.SharedFrames/(3*in.charge.census.busy()+1)), 1)
+	window = min(fair, p.receiving.FrameShare(queued, siblings), maxWindow)
 	if in.stuck() {
 		return in.base, window
 	}
 	return earlier(in.limit(), in.base+wire.Seq(max(fair-queued, 0))), window
 }
 
-// queuedFrames returns how many frames wait for the slowest application.
-func (in *inbound) queuedFrames() (frames int) {
+// queuedFrames returns how many frames wait for the slowest application, and how
+// many of other streams do.
+func (in *inbound) queuedFrames() (frames, siblings int) {
 	for _, t := range in.taps {
 		if t.attached {
-			frames = max(frames, t.frames)
+			frames, siblings = max(frames, t.frames), max(siblings, t.receiver.frames-t.frames)
 		}
 	}
-	return frames
+	return frames, siblings
 }
 
 // learn notes that every frame before next has been sent.
@@ -184,7 +198,8 @@ func (in *inbound) learn(next wire.Seq) {
 // place keeps the frame that has come to a slot, and passes on all that are now in order.
 func (in *inbound) place(s *slot) {
 	p := in.path
-	if in.present > 0 || in.queuedFrames() > 0 {
+	if queued, _ := in.queuedFrames(); in.present > 0 || queued > 0 {
+		in.charge.census.count(&in.countedByName, p.Now)
 		p.census.count(&in.counted, p.Now)
 	}
 	in.noteArrival(s)
@@ -197,6 +212,7 @@ func (in *inbound) place(s *slot) {
 	if in.rescue != nil {
 		in.rescue.salvage.due = true
 	}
+	in.reviewTaps()
 	in.drain()
 	in.touch()
 }

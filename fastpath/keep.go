@@ -1,7 +1,6 @@
 package fastpath
 
 import (
-	"bytes"
 	"time"
 
 	"github.com/midplane-net/midplane/internal/control"
@@ -52,22 +51,11 @@ func (k *keep) relay(seq wire.Seq, sender, to *control.Peer) {
 		return
 	}
 	defer p.Pool.Release(frame)
-	body := p.Wire.Body(frame)
-	s.header.Put(body)
 	header := wire.Header{Kind: wire.KindData, Source: sender.Addr, Lane: k.lane, Seq: seq}
-	length := s.seal.Close(body, header, wire.DataHeaderSize, s.payload)
-	// An application may have written to the message. Other bytes under the same
-	// nonce must never leave, and the tag that came with the frame shows them up.
-	if !bytes.Equal(body[length-wire.TagSize:length], s.payload[len(s.payload):][:wire.TagSize]) {
+	original := imprint{s.seal, [wire.TagSize]byte(s.payload[len(s.payload):][:wire.TagSize])}
+	length, same := original.reseal(p.Wire.Body(frame), p.scratch, sender.Seals[0], header, &s.header, s.payload)
+	if !same {
 		return
-	}
-	if seal := sender.Seals[0]; seal.ID != s.seal.ID {
-		// From the bytes just checked, since the application may yet write to its own.
-		payload, err := s.seal.Open(body[:length], wire.DataHeaderSize)
-		if err != nil {
-			return
-		}
-		seal.Close(body, header, wire.DataHeaderSize, payload)
 	}
 	p.Wire.Unicast(to, frame, length)
 	p.Counters[control.Relays]++

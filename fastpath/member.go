@@ -67,6 +67,10 @@ type member struct {
 
 	reached     uint64 // messages below it may have reached it in earlier sessions
 	hasRecalled bool
+	knows       *control.Peer // the incarnation that has had a session
+	unread      bool
+	lateMicros  uint16
+	ackSeq      wire.Seq
 	wantsStable bool
 	toldStable  wire.Seq
 
@@ -84,7 +88,7 @@ func (p *Path) memberOf(from *control.Peer, lane wire.Lane, tell bool) *member {
 		}
 	}
 	if tell {
-		p.Wire.Send(from, &wire.End{Session: wire.Session{Lane: lane}, Reason: wire.ReasonClosed})
+		p.Wire.Send(from, &wire.End{Session: wire.Session{Lane: lane}, Reason: wire.ReasonClosed, Next: p.endings[from][lane]})
 	}
 	return nil
 }
@@ -104,9 +108,10 @@ func (m *member) acked(a *wire.Ack) {
 	if a.Version < 1 || a.Version > wire.AckVersion || !a.Received.Within(m.received, s.replay.next()) || a.Consumed > s.framer.nextID {
 		return
 	}
-	if m.state == offered && !m.accepted(a) {
+	if m.state == joined && m.peer.ControlSeq.Before(m.ackSeq) || m.state == offered && !m.accepted(a) {
 		return
 	}
+	m.ackSeq = m.peer.ControlSeq
 
 	now := s.path.Now
 	arrived := a.Received
@@ -136,6 +141,10 @@ func (m *member) acked(a *wire.Ack) {
 	}
 	m.unanswered, m.slowestPID, m.wantsStable = 0, a.Slowest, m.wantsStable || a.Keeping
 	m.abandoned(a.Abandoned)
+	m.unread = a.Unread
+	if a.LateMicros > m.lateMicros+m.lateMicros/4 {
+		m.lateMicros, s.congestion.threshold = a.LateMicros, maxWindow
+	}
 	s.sent = later(s.sent, m.arrived) // frames from an earlier session may have got there
 	s.wake()
 }
@@ -235,7 +244,7 @@ func (m *member) pollIfOverdue() {
 	}
 	// A closed window is probed even with nothing to send: kept frames may be what
 	// closes it, and a message may be written at any moment.
-	if m.received == s.sent && m.consumed >= s.framer.nextID && s.sent.Before(m.limit) {
+	if m.received == s.sent && m.consumed >= s.framer.nextID && s.sent.Before(m.limit) && !m.unread {
 		m.quietSince, m.polls = 0, 0
 		return
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/midplane-net/midplane/fastpath/memory"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/ring"
 	"github.com/midplane-net/midplane/wire"
@@ -25,15 +26,17 @@ type Receiver struct {
 
 	taps      []*tap
 	datagrams *tap
-	orphans   int                   // streams that are forgotten, but for their parcels here
-	memory    int                   // bytes of shared message memory, if it is a service
+	orphans   int // streams that are forgotten, but for their parcels here
+	frames    int // that its parcels lie in
+	charge    *charge
+	owner     *memory.Owner         // of the last buffer that it was given
 	histories map[wire.Addr]history // by logical node
 
 	parcels    ring.Deque[parcel]
 	pushed     int           // parcels that the sink has taken
 	end        uint32        // the position after the last parcel
 	collected  uint32        // the consumed position, as last seen
-	progressAt time.Duration // when that last moved
+	progressAt time.Duration // when that last moved, or it was last given work
 	generation uint32
 	lease      time.Duration // as last published
 	busy       bool          // in path.busy
@@ -65,7 +68,10 @@ func (p *Path) OpenReceiver(spec control.ReceiverSpec, cursors *ring.Cursors, si
 		return nil, fmt.Errorf("%w: a node receives under at most %d names", control.ErrLimit, control.MaxStreams)
 	}
 	r := &Receiver{path: p, spec: spec, cursors: cursors, sink: sink, notify: notify}
-	r.datagrams = &tap{receiver: r}
+	r.datagrams, r.charge = &tap{receiver: r}, &charge{owner: new(memory.Owner)}
+	if others := p.receivers[key]; len(others) > 0 {
+		r.charge = others[0].charge
+	}
 	p.receivers[key] = append(p.receivers[key], r)
 	for _, in := range p.streams {
 		if in.active && in.group != 0 && spec.Group && in.name == spec.Name {
@@ -88,7 +94,18 @@ const (
 )
 
 // clogged reports whether the application is to be given no further streams.
-func (r *Receiver) clogged() bool { return r.orphans >= maxOrphans }
+// Nor may one that has stopped use up the node's streams.
+func (r *Receiver) clogged() bool {
+	return r.orphans >= maxOrphans || len(r.taps)+r.orphans >= maxOrphans && r.idleFor() >= r.path.LinkTolerance
+}
+
+// idleFor returns how long the application has had messages, and consumed none.
+func (r *Receiver) idleFor() time.Duration {
+	if r.parcels.Len() == 0 {
+		return 0
+	}
+	return r.path.Now - r.progressAt
+}
 
 func anyUnclogged(receivers []*Receiver) bool {
 	return slices.ContainsFunc(receivers, func(r *Receiver) bool { return !r.clogged() })
@@ -112,6 +129,7 @@ func (r *Receiver) Close() {
 		r.pop()
 	}
 	r.taps, p.busy, p.fresh = nil, remove(p.busy, r), remove(p.fresh, r)
+	r.cursors, r.sink, r.notify = nil, nil, nil // a stream may yet refer to the receiver
 	key := receiverKey{r.spec.Name, r.spec.Group}
 	if p.receivers[key] = remove(p.receivers[key], r); len(p.receivers[key]) == 0 {
 		delete(p.receivers, key)
@@ -181,17 +199,21 @@ func (r *Receiver) revoke(all bool) {
 
 func (r *Receiver) pop() {
 	c := r.parcels.At(0)
+	if d := &c.delivery; d.Datagram && c.done < d.Count {
+		r.path.dropDatagrams(d.From, r.spec.Name, int(d.Count-c.done), wire.ReasonNoReceiver)
+	}
 	if c.tap.parcels--; c.tap.parcels == 0 && c.tap.stream != nil && c.tap.stream.forgotten {
 		r.addOrphans(-1)
 	}
 	switch {
-	case c.delivery.Form == control.Gap:
+	case c.delivery.Form.Notice():
 		c.tap.notices--
 	case c.buffer != nil:
-		c.buffer.release()
+		c.buffer.Release()
 	default:
 		r.path.release(c.frame)
 		c.tap.frames--
+		r.frames--
 	}
 	r.parcels.Drop()
 }
@@ -239,7 +261,7 @@ func (c *parcel) settle(n uint32) {
 
 // markSeen notes that the application was shown the first n items.
 func (c *parcel) markSeen(n uint32) {
-	if in := c.tap.stream; in != nil && in.group == 0 && n > 0 && c.delivery.Form != control.Gap {
+	if in := c.tap.stream; in != nil && in.group == 0 && n > 0 && !c.delivery.Form.Notice() {
 		in.seen = max(in.seen, c.delivery.First+uint64(n))
 	}
 }

@@ -3,6 +3,7 @@ package fastpath
 import (
 	"time"
 
+	"github.com/midplane-net/midplane/fastpath/memory"
 	"github.com/midplane-net/midplane/ring"
 	"github.com/midplane-net/midplane/wire"
 )
@@ -15,9 +16,10 @@ type segment struct {
 
 	// frame holds the sealed bytes, unless seal is nil. It can be nil only if
 	// the payload is in a spill.
-	frame  ring.Frame
-	length int
-	seal   *wire.Seal
+	frame    ring.Frame
+	length   int
+	seal     *wire.Seal
+	original imprint
 
 	// A repair is queued for asker alone, or for all if that is nil. Afterwards
 	// asker says who the repair at repairedAt went to.
@@ -29,12 +31,13 @@ type segment struct {
 
 // A replay is the buffer of a stream's unconsumed segments, in order.
 type replay struct {
-	pool     *ring.Pool
-	budget   *budget
-	frames   int // held by segments
-	segments ring.Deque[segment]
-	base     wire.Seq // of the oldest segment
-	received wire.Seq // by every member; no segment before it needs its frame for a repair
+	pool        *ring.Pool
+	budget      *memory.Budget
+	destination *destination
+	frames      int // held by segments
+	segments    ring.Deque[segment]
+	base        wire.Seq // of the oldest segment
+	received    wire.Seq // by every member; no segment before it needs its frame for a repair
 }
 
 // next returns the number of the next segment to be added.
@@ -45,20 +48,26 @@ func (r *replay) holds(seq wire.Seq) bool { return seq-r.base < wire.Seq(r.segme
 func (r *replay) at(seq wire.Seq) *segment { return r.segments.At(int(seq - r.base)) }
 
 // window returns how many frames the stream may hold.
-func (r *replay) window() int { return r.budget.window(r.frames) }
+func (r *replay) window() int {
+	return min(r.budget.FrameShare(r.frames, r.destination.frames-r.frames), maxWindow)
+}
 
 // takeFrame gives a segment a frame, of which the pool must have one.
 func (r *replay) takeFrame(s *segment) {
 	s.frame, _ = r.pool.Get()
-	r.frames++
-	r.budget.frames--
+	r.countFrames(1)
+}
+
+func (r *replay) countFrames(n int) {
+	r.frames += n
+	r.destination.frames += n
+	r.budget.CountFrames(n)
 }
 
 func (r *replay) freeFrame(s *segment) {
 	if s.seal != nil {
 		r.pool.Release(s.frame)
-		r.frames--
-		r.budget.frames++
+		r.countFrames(-1)
 		s.seal = nil
 	}
 }
@@ -69,7 +78,7 @@ func (r *replay) trim(received wire.Seq, consumed uint64) {
 	for r.base.Before(received) && r.segments.At(0).end <= consumed {
 		oldest := r.segments.At(0)
 		r.freeFrame(oldest)
-		oldest.spill.release()
+		oldest.spill.Release()
 		r.segments.Drop()
 		r.base++
 	}

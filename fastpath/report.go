@@ -39,7 +39,7 @@ func (s *Sender) Report() inspect.Stream {
 	}
 	for _, m := range s.members {
 		lost := !m.loss.span(s.framer.nextID).Empty()
-		if m == s.conn.member && s.reliable() || s.group != 0 && (m.state == joined || m.required() || lost) {
+		if m == s.conn.member && (s.reliable() || lost) || s.group != 0 && (m.state == joined || m.required() || lost) {
 			report.Members = append(report.Members, m.describe())
 		}
 	}
@@ -50,7 +50,7 @@ func (m *member) describe() inspect.Member {
 	s := m.sender
 	d := inspect.Member{
 		Addr: m.addr, PID: int(m.slowestPID), Joined: m.state == joined, Repairs: m.repairs, Sent: max(m.mayHave(), 1) - 1,
-		Awaited: s.group != 0 && m.state != joined && m.awaited(),
+		Awaited: s.group != 0 && m.holdsUp(),
 	}
 	consumed := max(m.consumed, 1)
 	if s.group == 0 {
@@ -82,7 +82,7 @@ func (s *Sender) blocker() string {
 	for _, m := range s.members {
 		switch {
 		case m.state != joined:
-			if m == s.conn.member && s.reliable() || s.group != 0 && !s.is(control.StateOpen) && m.awaited() {
+			if m == s.conn.member && s.reliable() || s.group != 0 && !s.is(control.StateOpen) && m.holdsUp() {
 				return fmt.Sprintf("%v: %v", m.addr, m.whyAbsent())
 			}
 		case m.consumed > s.settled:
@@ -98,7 +98,7 @@ func (s *Sender) blocker() string {
 			return fmt.Sprintf("%v: repairs do not get through", m.addr)
 		}
 	}
-	if s.framer.queue.Len() > 0 && len(s.account.budget.waiting) > 0 {
+	if s.account.Waiting() {
 		return "waiting for message memory"
 	}
 	return ""

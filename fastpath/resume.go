@@ -25,11 +25,15 @@ type history struct {
 	stream  uint64
 	follows uint64 // that stream's predecessor, which for a standby's may not be the answer
 	next    uint64 // the message that the subscriber was due
+	// lasting is set if the stream had snapshots. Only another that has, or
+	// that resumes, replaces it, so that no stray sender leads a successor astray.
+	lasting bool
 }
 
 // recordHistory notes the end of a group's session.
 func (in *inbound) recordHistory() {
-	if !in.authority.Active && in.follows == 0 {
+	lasting := in.snapshots != 0 || in.follows != 0
+	if !in.authority.Active && in.follows == 0 || in.asked && !in.told && !lasting {
 		return
 	}
 	ending := wire.History{Stream: in.key.id(), From: in.peer.Addr, Term: in.authority.Term, End: in.whole()}
@@ -40,7 +44,10 @@ func (in *inbound) recordHistory() {
 		if t.receiver.histories == nil {
 			t.receiver.histories = map[wire.Addr]history{}
 		}
-		h := history{ending, in.key.id(), in.follows, t.next}
+		if t.receiver.histories[in.peer.Addr.Node()].lasting && !lasting {
+			continue
+		}
+		h := history{ending, in.key.id(), in.follows, t.next, in.snapshots != 0}
 		if before := t.receiver.histories[in.peer.Addr.Node()].answer; !in.authority.Active || before.Stream == in.follows && before.End == ending.End {
 			h.answer = before
 		}
@@ -140,7 +147,7 @@ func (m *member) recalled(h *wire.History) {
 // resumeIfRecalled fixes the first id once every awaited member has answered.
 func (s *Sender) resumeIfRecalled() {
 	r := &s.resumption
-	if !r.recalling || slices.ContainsFunc(s.members, func(m *member) bool { return m.awaited() && !m.hasRecalled }) {
+	if !r.recalling || slices.ContainsFunc(s.members, func(m *member) bool { return m.holdsUp() }) {
 		return
 	}
 	if r.disputed && !r.rechecked {
@@ -152,6 +159,7 @@ func (s *Sender) resumeIfRecalled() {
 	}
 	for _, m := range s.members {
 		m.state, m.hasRecalled = absent, false
+		s.state += control.StateChange
 		m.retryNow()
 	}
 }

@@ -1,11 +1,14 @@
 package fastpath
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"math/bits"
 	"slices"
 	"time"
 
+	"github.com/midplane-net/midplane/fastpath/memory"
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/ring"
@@ -30,7 +33,7 @@ type Sender struct {
 	since     uint32
 	order     tailOrder
 
-	account    account
+	account    *memory.Account
 	framer     framer
 	replay     replay
 	congestion congestion
@@ -52,11 +55,10 @@ type Sender struct {
 	// for those below flush.
 	settled, flush uint64
 
-	started bool   // by the first kick
-	state   uint32 // as the application sees it
-	err     error  // why it takes no more messages
-	// A closing stream gives up at closeBy, which moves while it makes progress.
-	closeBy time.Duration
+	started    bool          // by the first kick
+	state      uint32        // as the application sees it
+	err        error         // why it takes no more messages
+	progressAt time.Duration // since it was shut
 
 	timer  timer
 	due    time.Duration // the earliest that anything asked for in this run
@@ -66,7 +68,11 @@ type Sender struct {
 // OpenSender starts a stream that reads queue. It calls notify when the
 // queue's room or words have changed.
 func (p *Path) OpenSender(spec control.SenderSpec, queue ring.Reader, notify func()) (*Sender, error) {
-	if len(p.senders) >= control.MaxStreams {
+	to := p.destinationOf(&spec)
+	if to.closing >= maxClosing {
+		return nil, fmt.Errorf("%w: %d closed connections still wait for %q at %v", control.ErrLimit, to.closing, spec.Name, spec.Target)
+	}
+	if len(p.senders) >= control.MaxStreams && !p.abandonOldest() {
 		return nil, fmt.Errorf("%w: a node sends at most %d streams", control.ErrLimit, control.MaxStreams)
 	}
 	if p.lastLane == math.MaxUint32 {
@@ -77,16 +83,15 @@ func (p *Path) OpenSender(spec control.SenderSpec, queue ring.Reader, notify fun
 	s := &Sender{
 		path: p, spec: spec, notify: notify, lane: p.lastLane,
 		authority:  wire.Authority{Term: p.term},
-		account:    account{budget: &p.sending},
-		replay:     replay{pool: p.Pool, budget: &p.sending, base: start, received: start},
+		replay:     replay{pool: p.Pool, budget: p.sending, destination: to, base: start, received: start},
 		congestion: newCongestion(start),
 		sent:       start, askedAt: start,
 		byAddr:     map[wire.Addr]*member{},
 		settled:    1,
 		resumption: resumption{recalling: spec.Resume},
-		closeBy:    control.Never,
 	}
-	s.framer = framer{queue: queue, account: &s.account, scratch: p.scratch, nextID: 1}
+	s.account = p.sending.NewAccount(func(b *memory.Buffer) bool { return b != s.framer.intake && !s.order.held })
+	s.framer = framer{queue: queue, account: s.account, owner: &s.replay.destination.Owner, now: &p.Now, scratch: p.scratch, nextID: 1}
 	s.timer.fire = s.wake
 	if spec.Kind == inspect.Group {
 		s.group = p.newGroupID()
@@ -103,6 +108,15 @@ func (p *Path) OpenSender(spec control.SenderSpec, queue ring.Reader, notify fun
 	p.byLane[s.lane] = s
 	s.publish()
 	return s, nil
+}
+
+func (p *Path) destinationOf(spec *control.SenderSpec) *destination {
+	for _, s := range p.senders {
+		if spec.Kind == inspect.Connection && s.spec.Kind == spec.Kind && s.spec.Target == spec.Target && s.spec.Name == spec.Name {
+			return s.replay.destination
+		}
+	}
+	return new(destination)
 }
 
 func (p *Path) newGroupID() uint16 {
@@ -148,19 +162,90 @@ func (s *Sender) Kick(tempo Tempo) {
 func (s *Sender) sendLone() {
 	p := s.path
 	unhindered := !p.Backlogged() && p.Wire.Room() > 0 && !p.Wire.Readable()
-	if unhindered && s.reliable() && s.is(control.StateOpen) && !s.suspended() && s.inOrder() {
+	if unhindered && s.reliable() && s.is(control.StateOpen) && !s.suspended() && s.inOrder() && !s.framer.skipping {
 		s.transmit(1)
 	}
 }
 
-// Close takes no more messages, and ends the stream once those it has are
-// settled, or once that has made no progress for the link tolerance.
+// Close takes no more messages, and ends the stream once those it has are settled.
 func (s *Sender) Close() {
-	if s.err != nil {
+	if s.err == nil {
+		s.shut(control.ErrClosed)
+	}
+}
+
+// Release closes the stream and lets go of its queue. It goes on from a copy.
+func (s *Sender) Release() {
+	if s.Close(); s.is(control.StateEnded) {
 		return
 	}
-	s.shut(control.ErrClosed)
-	s.closeBy = s.path.Now + s.path.LinkTolerance
+	old := &s.framer.queue
+	private := ring.Writer{Outbox: ring.NewOutbox(64 << bits.Len(uint(old.Len()/64)))}
+	old.CopyTo(private.Bytes[:old.Len()])
+	private.Advance(old.Len())
+	private.Publish()
+	private.Flush.Store(old.Flush.Load())
+	s.framer.queue = ring.Reader{Outbox: private.Outbox}
+	s.framer.queue.Shut()
+}
+
+const maxClosing = control.MaxStreams / 4
+
+func (p *Path) abandonOldest() bool {
+	i := slices.IndexFunc(p.senders, func(s *Sender) bool { return s.is(control.StateOverdue) && !s.is(control.StateEnded) })
+	if i >= 0 {
+		p.senders[i].end(p.senders[i].err)
+	}
+	return i >= 0
+}
+
+// Drain reports whether every closed stream has ended or is overdue. If so it
+// ends those, and returns them.
+func (p *Path) Drain() (abandoned []inspect.Stream, done bool) {
+	if slices.ContainsFunc(p.senders, func(s *Sender) bool { return s.err != nil && !s.is(control.StateEnded) && p.Now < s.overdueAt() }) {
+		return nil, false
+	}
+	for _, s := range p.senders {
+		if s.err != nil && !s.is(control.StateEnded) {
+			s.end(s.err)
+			if !s.spec.Transient {
+				abandoned = append(abandoned, s.Report())
+			}
+		}
+	}
+	return abandoned, true
+}
+
+func (s *Sender) overdueAt() time.Duration {
+	at, stall := s.progressAt, s.spec.Stall
+	if stall == control.Never {
+		stall = control.DefaultStall
+	}
+	for _, m := range s.members {
+		if m.state == joined && (s.group != 0 || m.reason != wire.ReasonBlackHole) {
+			at = max(at, after(cmp.Or(m.waitingSince, s.progressAt), stall))
+		}
+	}
+	return after(at, s.path.LinkTolerance)
+}
+
+func (s *Sender) checkOverdue() {
+	at := s.overdueAt()
+	if s.is(control.StateRetired) {
+		at = s.progressAt + s.path.LinkTolerance
+	}
+	if s.state &^= control.StateOverdue; s.path.Now < at {
+		s.dueBy(at)
+	} else {
+		s.state |= control.StateOverdue
+	}
+}
+
+var errReceiverGone = fmt.Errorf("%w: the receiver has gone", control.ErrLost)
+
+func (s *Sender) receiverGone() bool {
+	m := s.conn.member
+	return s.is(control.StateOverdue) || m.state != joined && (m.reason == wire.ReasonNoReceiver || m.reason == wire.ReasonRestarted)
 }
 
 // Err returns why the stream takes no more messages, or nil.
@@ -170,7 +255,8 @@ func (s *Sender) Err() error { return s.err }
 func (s *Sender) Ended() bool { return s.is(control.StateEnded) }
 
 func (s *Sender) shut(why error) {
-	s.err = why
+	s.err, s.progressAt = why, s.path.Now
+	s.replay.destination.closing++
 	s.state |= control.StateShut
 	s.framer.queue.Shut()
 	if s.framer.queue.Len() > 0 {
@@ -224,15 +310,19 @@ func (s *Sender) advance(quantum int) {
 		s.settle()
 	}
 	if s.prompt = false; result != cutNoMemory {
-		s.account.stopWaiting()
+		s.account.StopWaiting()
+	}
+	if s.err != nil {
+		s.checkOverdue()
 	}
 	switch {
 	case result == cutCorrupt || !s.framer.queue.Refresh():
 		s.end(control.ErrCorrupt)
-	case s.err != nil && s.framer.drained() && s.settled == s.framer.nextID, s.path.Now >= s.closeBy:
+	case s.err != nil && s.framer.drained() && s.settled == s.framer.nextID:
 		s.end(s.err)
+	case s.spec.Transient && s.receiverGone():
+		s.end(cmp.Or(s.err, errReceiverGone))
 	default:
-		s.dueBy(s.closeBy)
 		s.setBell(result)
 		s.publish()
 	}
@@ -244,9 +334,12 @@ func (s *Sender) serve(quantum int) outcome {
 	if s.group == 0 {
 		s.steer()
 	}
+	if inOrder {
+		s.waiveAbsent()
+	}
 	s.resumeIfRecalled()
 	result := cutFull
-	if quantum = s.repair(quantum); inOrder && s.is(control.StateOpen) {
+	if quantum = s.repair(quantum); inOrder && s.is(control.StateOpen) && !s.framer.skipping {
 		result = s.transmit(quantum)
 		s.framer.readAhead()
 	}
@@ -291,8 +384,8 @@ func (s *Sender) settle() {
 			}
 		}
 	}
-	if (consumed > s.settled || s.replay.received.Before(received)) && s.closeBy != control.Never {
-		s.closeBy = s.path.Now + s.path.LinkTolerance
+	if consumed > s.settled || s.replay.received.Before(received) {
+		s.progressAt = s.path.Now
 	}
 	s.settled = max(s.settled, consumed)
 	s.replay.trim(received, consumed)
@@ -301,7 +394,7 @@ func (s *Sender) settle() {
 
 // publish tells the application what has changed.
 func (s *Sender) publish() {
-	state := s.state&^(control.StateComplete|control.StateLossy) | s.memberState()
+	state := s.state&^(control.StateComplete|control.StateLossy|control.StateUnread) | s.memberState()
 	if state&control.StateComplete != 0 && !s.resumption.recalling && (s.started || s.group == 0) {
 		state |= control.StateOpen
 	}
@@ -330,15 +423,14 @@ func (s *Sender) republish() {
 
 // end writes off what is unconsumed, frees it, and lets go of the queue.
 func (s *Sender) end(why error) {
+	if s.err != nil {
+		s.replay.destination.closing--
+	}
 	s.err = why
 	s.framer.queue.Shut()
 	s.framer.discard()
-	end := s.framer.nextID
-	if !s.framer.drained() {
-		end = math.MaxUint64
-	}
 	for _, m := range s.members {
-		m.finish(end)
+		m.finish()
 	}
 	s.framer.close()
 	s.endBurst()

@@ -123,7 +123,8 @@ func (m *member) accepted(a *wire.Ack) bool {
 	m.state, m.pinned, m.tries, m.received = joined, true, 0, a.Received
 	s.conn.prior, m.confirming = m.offer.Epoch, replays(&m.offer)
 	m.loss.stop(m.offer.Start)
-	m.admitted = true
+	m.admitted, m.knows, m.loss.telling = true, m.peer, control.Retry{}
+	s.state += control.StateChange
 	if m.dropped {
 		m.dropped = false
 		s.event(inspect.MemberRejoined, m.addr, "")
@@ -136,6 +137,9 @@ func (m *member) left(l *wire.Leave) {
 	if m.ending && l.Reason == wire.ReasonUnknown && l.Epoch == m.end.Epoch {
 		m.ending = false
 		m.retryNow()
+	}
+	if s.is(control.StateEnded) && l.Reason != wire.ReasonUnknown && !m.ending {
+		s.path.Wire.Send(m.peer, &m.end)
 	}
 	if l.Epoch != m.offer.Epoch || s.is(control.StateEnded) {
 		return
@@ -223,31 +227,44 @@ func (m *member) disown(session wire.Session) {
 	}
 }
 
-// finish ends a member's part in a stream whose messages end before end.
-func (m *member) finish(end uint64) {
+// finish ends a member's part in the stream.
+func (m *member) finish() {
 	s := m.sender
-	var due uint64
+	end := s.framer.nextID
+	due := end
 	switch {
 	case s.group == 0:
 		if m == s.conn.member {
-			due = s.framer.nextID
 			m.loss.add(wire.Span{First: max(s.settled, m.consumed), End: end}, m.whyBehind())
 		}
+		if m != s.conn.member || m.state != joined && m.consumed >= end || m.state != joined && s.settled == end && s.conn.gap.End != end {
+			due = 1
+		}
 	case m.state == joined:
-		due = s.framer.nextID
 		m.loss.add(wire.Span{First: m.consumed, End: end}, m.whyBehind())
+		if errors.Is(s.err, control.ErrNotActive) {
+			due = 1 // the members agree on the end, and the next active goes on from there
+		}
 	default:
 		m.noteAbsence()
 		m.loss.stop(end)
-	}
-	if s.group != 0 && errors.Is(s.err, control.ErrNotActive) {
-		due = 0 // the members agree on the end, and the next active goes on from there
+		if !m.named() {
+			due = 1
+		} else if errors.Is(s.err, control.ErrNotActive) {
+			due = s.settled
+		}
 	}
 	m.reached = m.mayHave()
 	m.state, m.pinned = absent, false
 	if s.epoch > 0 {
 		m.sayEnd(wire.ReasonClosed, due)
 		m.end.Ragged = s.group != 0 && s.replay.received != s.sent
+	}
+	if endings := s.path.endings; m.knows != nil && !m.knows.Gone && len(endings[m.knows]) < control.MaxStreams {
+		if endings[m.knows] == nil {
+			endings[m.knows] = map[wire.Lane]uint64{}
+		}
+		endings[m.knows][s.lane] = due
 	}
 }
 
@@ -288,6 +305,7 @@ func (s *Sender) peerChanged(peer *control.Peer) {
 			m.depart(wire.ReasonSilent)
 		}
 	}
+	s.state += control.StateChange
 	if m.peer != peer {
 		m.ending = false
 	}

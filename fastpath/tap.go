@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/midplane-net/midplane/fastpath/memory"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/wire"
 )
@@ -59,7 +60,9 @@ func (t *tap) attach() {
 	if t.receiver.spec.Eager {
 		t.reportGap(t.stream.whole())
 	} else { // on an idle group, no message would come to tell it that it is stale
-		t.missedUpTo(t.stream.whole())
+		if t.missedUpTo(t.stream.whole()); t.receiver.spec.Ends {
+			t.notify(control.Begin, t.next, wire.ReasonNone)
+		}
 	}
 }
 
@@ -68,8 +71,10 @@ func (t *tap) attach() {
 func (t *tap) detach() {
 	in := t.stream
 	t.attached = false
-	in.account.stopWaiting()
-	in.account = &account{budget: in.account.budget}
+	in.account.StopWaiting()
+	if in.account = in.path.receiving.NewAccount(in.waitsForApplication); t.receiver.owner == in.charge.owner {
+		in.charge.owner = new(memory.Owner)
+	}
 }
 
 // resumeAt skips a connection's messages below id, which are done with.
@@ -98,26 +103,38 @@ func (t *tap) missedUpTo(id uint64) {
 	t.gapReason = wire.ReasonNone
 }
 
-func (t *tap) reportGap(end uint64) {
-	gap := control.Delivery{Envelope: t.stream.envelope(t.next, max(end, t.next))}
-	gap.Form, gap.Count, gap.Reason, gap.Snapshots = control.Gap, 1, t.gapReason, t.stream.snapshots
+func (t *tap) reportGap(end uint64) { t.notify(control.Gap, max(end, t.next), t.gapReason) }
+
+func (t *tap) notify(form control.Form, end uint64, reason wire.Reason) {
+	notice := control.Delivery{Envelope: t.stream.envelope(t.next, end)}
+	notice.Form, notice.Count, notice.Reason, notice.Snapshots = form, 1, reason, t.stream.snapshots
 	t.notices++
-	t.push(&gap, storage{})
+	t.push(&notice, storage{})
+}
+
+// unread reports whether a mirror has yet to consume the notice of its session.
+func (in *inbound) unread() bool {
+	return in.snapshots != 0 && slices.ContainsFunc(in.taps, func(t *tap) bool { return t.attached && t.notices > 0 && t.receiver.spec.Eager })
 }
 
 // push queues a delivery, and keeps its bytes until it is consumed.
 func (t *tap) push(d *control.Delivery, held storage) {
 	r, p := t.receiver, t.receiver.path
 	switch {
-	case d.Form == control.Gap:
+	case d.Form.Notice():
 	case held.buffer != nil:
-		held.buffer.hold()
+		held.buffer.Hold()
+		r.owner = t.stream.charge.owner
 	default:
 		p.hold(held.frame)
 		t.frames++
+		r.frames++
 	}
 	if t.caughtUp() {
 		t.consumed, t.progressAt = d.First, p.Now
+	}
+	if r.parcels.Len() == 0 {
+		r.progressAt = p.Now
 	}
 	t.next = d.End
 	t.parcels++
@@ -154,6 +171,26 @@ func (in *inbound) slowestPID() (pid int) {
 	return pid
 }
 
+// idleFor returns how long the application has left this stream's messages, or
+// all of its messages, unconsumed.
+func (t *tap) idleFor() time.Duration {
+	if t.caughtUp() {
+		return t.receiver.idleFor()
+	}
+	return max(t.receiver.idleFor(), t.receiver.path.Now-t.progressAt)
+}
+
+// leaveIfStalled ends the session of a group that waits for memory which its own
+// subscribers have long held. Its sender waits however long the queue for memory
+// is, since it cannot tell one from the other.
+func (in *inbound) leaveIfStalled() {
+	if in.group != 0 && !slices.ContainsFunc(in.taps, func(t *tap) bool { return t.attached && t.receiver.idleFor() < in.stall }) {
+		in.reportLoss(wire.ReasonStalled, in.nextID+1)
+		in.event(wire.ReasonStalled.String())
+		in.leave(wire.ReasonStalled)
+	}
+}
+
 // reviewTaps lets a card's other subscribers go on without one that has
 // stalled, a little before the sender would drop them all. It returns when it
 // is next due.
@@ -162,17 +199,18 @@ func (in *inbound) reviewTaps() time.Duration {
 		return control.Never
 	}
 	due := control.Never
-	othersWait := slices.ContainsFunc(in.taps, func(t *tap) bool { return t.attached && t.caughtUp() })
+	now, patience := in.path.Now, in.stall*9/10
+	othersWait := slices.ContainsFunc(in.taps, func(t *tap) bool { return t.attached && t.caughtUp() && t.idleFor() < patience })
 	for _, t := range in.taps {
-		switch at := t.progressAt + in.stall*9/10; {
-		case t.caughtUp():
-			if !t.attached && !t.shunned() {
+		switch idle := t.idleFor(); {
+		case !t.attached:
+			if t.caughtUp() && idle < patience && !t.shunned() {
 				in.consumedByAll() // notes the last that it missed
 				t.attach()
 			}
-		case !t.attached:
-		case in.path.Now < at:
-			due = min(due, at)
+		case t.caughtUp() && in.base == in.received:
+		case idle < patience:
+			due = min(due, now+patience-idle)
 		case othersWait:
 			t.detach()
 			t.gapReason, in.owed = wire.ReasonStalled, true

@@ -130,6 +130,7 @@ func (s *Sender) append(a audience, continuing bool) outcome {
 		s.path.Pool.WarmNext(s.path.Self.MTU)
 	}
 	s.seal(seg, s.sent, next.payload)
+	seg.original = imprint{seg.seal, [wire.TagSize]byte(s.path.Wire.Body(seg.frame)[seg.length-wire.TagSize:])}
 	if next.spill == nil {
 		seg.payload = nil
 	}
@@ -236,18 +237,26 @@ func (s *Sender) prepare(seq wire.Seq, urgent bool) bool {
 		// The same bytes under the same nonce make the same frame again, so this
 		// reveals no more than any retransmission does.
 		s.replay.takeFrame(seg)
-		s.seal(seg, seq, seg.payload)
+		s.reseal(seg, seq, seg.payload)
 	case p.Wire.Busy(seg.frame):
 		s.wake()
 		return false
 	case seg.seal != p.Wire.Seal() && !p.Pool.Lent(seg.frame): // the chassis key has changed
-		payload, err := seg.seal.Open(p.Wire.Body(seg.frame)[:seg.length], wire.DataHeaderSize)
-		if err != nil {
-			panic("fastpath: a frame changed in the replay buffer")
-		}
-		s.seal(seg, seq, payload)
+		frame := p.scratch[maxRun/2:][:seg.length]
+		copy(frame, p.Wire.Body(seg.frame))
+		payload, _ := seg.seal.Open(frame, wire.DataHeaderSize)
+		s.reseal(seg, seq, payload)
 	}
 	return true
+}
+
+func (s *Sender) reseal(seg *segment, seq wire.Seq, payload []byte) {
+	p := s.path
+	seg.seal = p.Wire.Seal()
+	header := wire.Header{Kind: wire.KindData, Source: p.Addr, Lane: s.lane, Seq: seq}
+	if _, same := seg.original.reseal(p.Wire.Body(seg.frame), p.scratch, seg.seal, header, &seg.header, payload); !same {
+		panic("fastpath: a frame changed in the replay buffer")
+	}
 }
 
 // broadcast sends a segment once, however many members there are.

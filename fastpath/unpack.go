@@ -1,8 +1,9 @@
 package fastpath
 
 import (
-	"time"
+	"slices"
 
+	"github.com/midplane-net/midplane/fastpath/memory"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/ring"
 	"github.com/midplane-net/midplane/wire"
@@ -15,14 +16,13 @@ type unpacker struct {
 	// inside a message that is not due.
 	aligned bool
 	// done is how much of the oldest frame is unpacked, if it waits for memory.
-	done         int
-	waiting      bool
-	patientUntil time.Duration // when it next asks whether the wait can end
+	done    int
+	waiting bool
 
 	// A message that spans frames is copied out as they come, so that it never
 	// holds the window.
-	account  *account
-	assembly *buffer
+	account  *memory.Account
+	assembly *memory.Buffer
 	missing  int // bytes of it
 }
 
@@ -35,8 +35,8 @@ func (u *unpacker) whole() uint64 {
 }
 
 func (u *unpacker) reset(nextID uint64) {
-	u.assembly.release()
-	u.account.stopWaiting()
+	u.assembly.Release()
+	u.account.StopWaiting()
 	*u = unpacker{nextID: nextID, account: u.account}
 }
 
@@ -63,16 +63,11 @@ func (in *inbound) unpack(s *slot) bool {
 	if prefix == 0 || length > wire.MaxMessage || prefix+length <= len(rest) {
 		return in.malformed()
 	}
-	in.account.outOfTurn = in.outOfTurn()
-	in.assembly = in.account.reserve(length)
-	if in.assembly == nil {
-		if !in.waiting {
-			in.beginWait()
-		}
+	in.assembly = in.account.Reserve(in.charge.owner, length, !in.outOfTurn(), in.path.Now)
+	if in.waiting = in.assembly == nil; in.waiting {
 		return false
 	}
-	in.waiting = false
-	in.missing = length - copy(in.assembly.bytes, rest[prefix:])
+	in.missing = length - copy(in.assembly.Bytes, rest[prefix:])
 	in.nextID++
 	return true
 }
@@ -91,11 +86,12 @@ func (in *inbound) unpackLead(s *slot) bool {
 	if in.assembly == nil {
 		return true
 	}
-	message := in.assembly.bytes
+	in.assembly.MovedAt = in.path.Now
+	message := in.assembly.Bytes
 	in.missing -= copy(message[len(message)-in.missing:], s.payload[:in.done])
 	if in.missing == 0 {
 		in.deliver(s, control.Single, message, in.nextID-1, storage{buffer: in.assembly})
-		in.assembly.release()
+		in.assembly.Release()
 		in.assembly = nil
 	}
 	return true
@@ -120,6 +116,7 @@ func (in *inbound) malformed() bool {
 // deliver offers each application the messages from first up to nextID.
 func (in *inbound) deliver(s *slot, form control.Form, data []byte, first uint64, held storage) {
 	in.unacked += in.nextID - first
+	in.asked, in.told = in.asked || s.header.Request, in.told || !s.header.Request
 	for _, t := range in.taps {
 		if !t.attached || t.next >= in.nextID {
 			continue
@@ -146,5 +143,9 @@ func (in *inbound) envelope(first, end uint64) control.Envelope {
 // A storage is where a delivery's bytes are: in a buffer, or else in a frame.
 type storage struct {
 	frame  ring.Frame
-	buffer *buffer
+	buffer *memory.Buffer
+}
+
+func (in *inbound) waitsForApplication(b *memory.Buffer) bool {
+	return b != in.assembly || slices.ContainsFunc(in.taps, func(t *tap) bool { return t.attached && t.pending > 0 })
 }

@@ -193,6 +193,9 @@ func (p *Path) CorrectRole(peer *control.Peer) {
 	}
 }
 
+// Alone implements [control.SlowPath].
+func (p *Path) Alone() bool { return p.election.lonely > helloTicks }
+
 // ProbeRole implements [control.SlowPath].
 func (p *Path) ProbeRole(peer *control.Peer, assumed wire.Role) {
 	if peer != p.Self && p.Uses(control.ByRoleProbe) {

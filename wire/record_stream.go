@@ -152,6 +152,9 @@ type Ack struct {
 	// Unread is set while an application has yet to consume the notice that
 	// began the session.
 	Unread bool
+	// LateMicros is the longest that the member has allowed for frames that are
+	// overtaken. When it rises, some that it asked for were not lost.
+	LateMicros uint16
 }
 
 // Stuck reports whether the member has the frame at Limit, but no memory for
@@ -172,6 +175,7 @@ func (a *Ack) fields(c *codec) {
 	number(c, &a.Slowest)
 	list(c, &a.Ranges, (*Range).fields)
 	added(c, &a.Unread, (*codec).flag)
+	added(c, &a.LateMicros, number)
 }
 
 // A Nak asks for missing frames.
@@ -234,6 +238,7 @@ const (
 	ReasonClosed
 	ReasonAbandoned
 	ReasonExpired
+	ReasonTooLarge // of a datagram; it is never sent
 )
 
 func (r Reason) String() string {
@@ -256,6 +261,7 @@ func (r Reason) String() string {
 		ReasonClosed:     "the sender closed the stream",
 		ReasonAbandoned:  "one of its subscribers stalled or closed",
 		ReasonExpired:    "the sender's hold time ran out",
+		ReasonTooLarge:   "too large for its MTU",
 	}, r)
 }
 

@@ -89,6 +89,7 @@ local names = {
 		[15] = "the sender closed the stream",
 		[16] = "one of its subscribers stalled or closed",
 		[17] = "the sender's hold time ran out",
+		[18] = "too large for its MTU",
 	},
 }
 
@@ -217,6 +218,7 @@ local layouts = {
 			{ name = "ranges.count", type = "uint16", size = 2 },
 		} },
 		{ name = "unread", type = "bool", size = 1, added = true },
+		{ name = "latemicros", type = "uint16", size = 2, added = true },
 	},
 	["nak"] = {
 		{ name = "lane", type = "Lane", size = 4 },

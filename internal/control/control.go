@@ -62,6 +62,8 @@ type Wire interface {
 	// Room returns how many more frames streams may send in this turn. It keeps
 	// the NIC's queue short, so that control frames never wait for long.
 	Room() int
+	// Planes returns how many copies of each frame are sent.
+	Planes() int
 	// Readable reports whether frames wait to be taken.
 	Readable() bool
 
@@ -121,6 +123,8 @@ type SlowPath interface {
 	NeedLinks(node wire.Addr)
 	// CorrectRole tells this processor's status to a peer that is wrong about a role or a term.
 	CorrectRole(peer *Peer)
+	// Alone reports whether no other processor has been heard lately.
+	Alone() bool
 	// ProbeRole asks a peer to speak up unless it is in the given role.
 	ProbeRole(peer *Peer, assumed wire.Role)
 }

@@ -15,6 +15,7 @@ const (
 	NaksSent
 	PollsSent
 	SecondCopies
+	MessagesLost
 	DroppedTruncated
 	DroppedVersion
 	DroppedMalformed
@@ -42,6 +43,7 @@ var counterNames = [counters]string{
 	NaksSent:          "naks_sent",
 	PollsSent:         "polls_sent",
 	SecondCopies:      "second_copies",
+	MessagesLost:      "messages_lost",
 	DroppedTruncated:  "dropped_truncated",
 	DroppedVersion:    "dropped_version",
 	DroppedMalformed:  "dropped_malformed",

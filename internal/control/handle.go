@@ -19,6 +19,9 @@ const (
 	MaxQueue     = 64 << 20
 )
 
+// DefaultStall is how long a receiver may consume nothing, unless its sender says otherwise.
+const DefaultStall = 10 * time.Second
+
 // A SenderSpec describes a sending handle.
 type SenderSpec struct {
 	Kind    inspect.StreamKind
@@ -30,12 +33,15 @@ type SenderSpec struct {
 	QueueBytes int
 	Priority   wire.Priority
 	Ack        wire.AckConditions
-	Stall      time.Duration // of a group
+	Stall      time.Duration // how long a receiver may consume nothing
 	MaxLag     time.Duration // of a group; zero for no limit
 	Hold       time.Duration // of a connection
 	// Resume has a group go on with the ids of its predecessor's stream.
 	Resume    bool
 	Snapshots uint64 // as in a join
+	// Transient says that a connection's service is there already, and never comes
+	// back. The stream ends when its receiver goes, and does not outlast a Close.
+	Transient bool
 }
 
 // NewSenderSpec returns a spec with the default settings.
@@ -44,7 +50,7 @@ func NewSenderSpec(kind inspect.StreamKind, name string) SenderSpec {
 		Kind: kind, Name: name,
 		QueueBytes: DefaultQueue,
 		Ack:        wire.AckConditions{Messages: 8192, Micros: 1000, Priority: 2},
-		Stall:      10 * time.Second,
+		Stall:      DefaultStall,
 		Hold:       time.Minute,
 	}
 }
@@ -95,7 +101,10 @@ type ReceiverSpec struct {
 	// Eager has each session begin with a gap, even an empty one, so that the
 	// application need not wait for a message to learn where it stands.
 	Eager bool
-	PID   int
+	// Ends asks for a notice when a group's stream is over, or its sender lost, and
+	// unless Eager is set for one when a session begins.
+	Ends bool
+	PID  int
 }
 
 // Check returns what is wrong with a spec.
@@ -116,6 +125,15 @@ const (
 	StateRetired
 	// StateEnded says that the engine has finished with the outbox.
 	StateEnded
+	// StateOverdue says that a shut stream has long made no progress. It goes on,
+	// but whoever closes it is to wait no more.
+	StateOverdue
+	// StateUnread says that a member's application has yet to consume the notice
+	// that began its session, and so perhaps to ask for a snapshot.
+	StateUnread
+
+	// StateChange is added whenever a member may have joined, or ceased to be awaited.
+	StateChange uint32 = 1 << 16
 )
 
 // StateUrgent is the bit of an inbox's state word that asks for a kick as soon
@@ -182,8 +200,15 @@ type Form uint8
 const (
 	Packed Form = iota // Data is Count messages, each behind a short prefix
 	Single             // Data is one message
-	Gap                // no data: the messages from First up to End are missing
+	// Gap has no data: the messages from First up to End are missing. If that is
+	// none, and the receiver is not eager, any from First on may be.
+	Gap
+	Begin // no data: a session begins, at First
+	End   // no data: the stream is over, or its sender lost, for the Reason
 )
+
+// Notice reports whether the delivery tells of messages, and has none.
+func (f Form) Notice() bool { return f >= Gap }
 
 // A Delivery is the next items for a receiving application: messages of one
 // stream, or one notice of a gap.

@@ -13,8 +13,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -54,7 +52,6 @@ const (
 type Driver struct {
 	addr       wire.Addr
 	attachment *Attachment
-	tolerance  time.Duration
 	life       context.Context // ends when err is set
 	end        context.CancelCauseFunc
 	running    sync.WaitGroup
@@ -86,7 +83,7 @@ func Open(settings control.Settings, transport Transport) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Driver{addr: settings.Addr, attachment: attachment, tolerance: settings.LinkTolerance, senders: map[*sender]struct{}{}, users: 1}
+	d := &Driver{addr: settings.Addr, attachment: attachment, senders: map[*sender]struct{}{}, users: 1}
 	d.checkTimer, d.recall = time.NewTimer(control.Never), make(chan struct{}, 1)
 	d.life, d.end = context.WithCancelCause(context.Background())
 	d.pace.Timing, d.pace.spareCore = timing, min(runtime.NumCPU(), runtime.GOMAXPROCS(0)) > 1
@@ -150,29 +147,22 @@ func (d *Driver) Close() error {
 	return errors.Join(lost, d.release())
 }
 
-// drain waits for the streams that have outlived their handles, such as the tails
-// of a switchover, for as long as they make progress.
+// drain waits for the streams that have outlived their handles, until each has
+// ended or is overdue, and names what is then lost.
 func (d *Driver) drain() error {
-	var before []string
-	for giveUpAt := clock.Now() + d.tolerance; ; time.Sleep(time.Millisecond) {
-		streams, _ := d.Streams() // a node that has stopped has none
-		var behind []string
-		for _, s := range streams {
-			for _, m := range s.Members {
-				if s.Outgoing && (m.Joined || s.Kind == inspect.Connection) && (m.Consumed < s.Sent || s.QueuedBytes > 0) {
-					behind = append(behind, fmt.Sprintf("%q: %v has not consumed message %d", s.Name, m.Addr, m.Consumed+1))
-				}
+	var abandoned []inspect.Stream
+	for done := false; d.Do(func(e *engine.Engine) { abandoned, done = e.Fast.Drain() }) == nil && !done; {
+		time.Sleep(time.Millisecond)
+	}
+	var lost error
+	for _, s := range abandoned {
+		for _, m := range s.Members {
+			if m.LostFirst != 0 {
+				lost = errors.Join(lost, fmt.Errorf("%w: %q: %v has not consumed message %d", control.ErrLost, s.Name, m.Addr, m.LostFirst))
 			}
 		}
-		switch {
-		case len(behind) == 0:
-			return nil
-		case !slices.Equal(behind, before):
-			before, giveUpAt = behind, clock.Now()+d.tolerance
-		case clock.Now() >= giveUpAt:
-			return fmt.Errorf("%w: %s", control.ErrLost, strings.Join(behind, "; "))
-		}
 	}
+	return lost
 }
 
 func (d *Driver) release() error {

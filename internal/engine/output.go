@@ -114,6 +114,15 @@ func (o *output) Room() int {
 	return max(streamDepth-max(lent, o.own.Len()), 0)
 }
 
+func (o *output) Planes() (usable int) {
+	for _, plane := range o.planes {
+		if plane.usable() {
+			usable++
+		}
+	}
+	return usable
+}
+
 func (o *output) Readable() bool {
 	for _, plane := range o.planes {
 		if plane.Readable() {

@@ -177,7 +177,7 @@ func (s *sender) Shut() {
 
 func (s *sender) Close() {
 	s.client.unregister(s)
-	// One that has not ended is finishing after a switchover, with nobody to tell.
+	// One that has not ended goes on in the daemon, with nobody to tell.
 	ended := s.outbox.State.Load()&control.StateEnded != 0
 	report, why := s.Report()
 	if ended {

@@ -80,7 +80,12 @@ func startDaemon(t testing.TB) daemon {
 	must(t, err)
 	served := make(chan error)
 	go func() { served <- d.Serve(context.Background(), l) }()
-	t.Cleanup(func() { must(t, errors.Join(node.Close(), <-served, os.Remove(dir))) })
+	t.Cleanup(func() {
+		if err := node.Close(); !errors.Is(err, control.ErrLost) { // some tests leave messages that nobody listens to
+			must(t, err)
+		}
+		must(t, errors.Join(<-served, os.Remove(dir)))
+	})
 	return d
 }
 

@@ -128,20 +128,15 @@ func openSender(_ context.Context, s *serverConn, r *request) (result, error) {
 	})
 }
 
-// drain shuts a stream and leaves it to finish by itself, from a private copy
-// of its queue. So nothing hangs on StateEnded, which a client could forge.
+// drain leaves a stream to finish by itself. It lets go of the shared queue, so
+// nothing hangs on StateEnded, which a client could forge.
 func (s *serverConn) drain(res *resource, memory *region) {
-	queued := false
 	_ = s.node.Do(func(*engine.Engine) { // a stopped node reads nothing more
-		res.stream.Close()
-		queued, res.draining = res.stream.Report().QueuedBytes > 0, true
+		res.stream.Release()
+		res.draining = true
 		s.refundIfDrained(res)
 	})
-	memory.detach(func(private *region) {
-		if queued {
-			copy(private.outbox(res.queueBytes).Bytes, memory.outbox(res.queueBytes).Bytes)
-		}
-	})
+	memory.detach(nil)
 }
 
 func (s *serverConn) refundIfDrained(res *resource) {

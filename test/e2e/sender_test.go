@@ -220,12 +220,13 @@ func TestTheHoldTimeEndsInAReportedLoss(t *testing.T) {
 
 func TestCloseReportsWhatWasNotConsumed(t *testing.T) {
 	onEveryBackend(t, func(r *rig) {
-		conn, svc := r.connection()
+		conn, svc := r.connection(midplane.WithStallTime(time.Millisecond))
 		r.transfer(conn, 1, 3, svc)
 		r.send(conn, 4, 6)
-		_ = r.names(conn.Close(), midplane.ErrLost, midplane.Shortfall{Addr: addr("1.2.1"), First: 4, Last: 6, Lost: true})
+		_ = r.names(conn.Close(), midplane.ErrLost, midplane.Shortfall{Addr: addr("1.2.1"), First: 4, Last: 6})
 		r.ok(conn.Close())
 		r.fails(conn.Flush(r.ctx), midplane.ErrLost)
+		r.consume(svc, 4, 6) // which have gone on all the same
 		r.fails(conn.Send(r.ctx, nil), midplane.ErrClosed)
 		r.fails(conn.TrySend(nil), midplane.ErrClosed)
 		_, err := conn.Claim(r.ctx, 1)

@@ -247,7 +247,7 @@ func withoutCapabilities(f func() error) error {
 // churn uses every kind of handle, and leaves some open with messages in hand.
 func (r *rig) churn(a, b *midplane.Node) {
 	r.Helper()
-	group, sub, conn, svc := r.group(a, addrs("1.1", "1.2")), r.subscribe(b), r.connect(a, "1.2"), r.listen(b)
+	group, sub, conn, svc := r.group(a, addrs("1.1", "1.2")), r.subscribe(b), r.connect(a, "1.2", midplane.WithHoldTime(2*time.Second)), r.listen(b)
 	own := r.subscribe(a)
 	r.transfer(group.Sender, 1, 3000, sub, own)
 	r.send(group.Sender, 3001, 3500)

@@ -52,6 +52,7 @@ type view struct {
 	subscriber *Subscriber
 	next       uint64
 	consumed   spans
+	doubts     bool // it was told that any later message may be missing
 }
 
 type spans []wire.Span
@@ -153,7 +154,7 @@ func (s *Subscriber) checkTaken(item *Item) {
 func (v *view) checkGap(gap *Item) {
 	s, p, c := v.subscriber, v.publisher, v.publisher.card.chassis
 	afresh := p.removals && gap.First == 1 // a removed member forgets the stream
-	if p.Spec.Kind == inspect.Group && (gap.First != v.next && !afresh || gap.First == gap.End && !s.Spec.Eager) {
+	if p.Spec.Kind == inspect.Group && (gap.First != v.next && !afresh || gap.First == gap.End && !s.Spec.Eager && c.Exact) {
 		c.failf("%v was due %d of %v, and was told of a gap from %d up to %d", s, v.next, p, gap.First, gap.End)
 	}
 	if c.Exact && gap.First < gap.End && (gap.First > p.inherited+1 || p.Spec.Kind != inspect.Group) {
@@ -166,7 +167,7 @@ func (v *view) checkGap(gap *Item) {
 	for id := gap.First; id < gap.End; id++ {
 		p.messages[id].told = true
 	}
-	v.next = max(v.next, gap.End)
+	v.next, v.doubts = max(v.next, gap.End), gap.First == gap.End
 	p.advance()
 }
 

@@ -176,7 +176,7 @@ func TestActiveDoesNothingAsOneAfterALongPause(t *testing.T) {
 	p.Send(1, 8, 0)
 	down.Send(1, 8, 0)
 	s.run(4 * time.Second)
-	s.expect(len(on1.items) == 1 && len(on2.items) == 1 && len(back.items) == 1, "%d, %d and %d messages", len(on1.items), len(on2.items), len(back.items))
+	s.expect(len(on1.items) == 1 && len(on2.items) == 1 && len(back.items)-back.gaps() == 1, "%d, %d and %d items", len(on1.items), len(on2.items), len(back.items))
 	equal(s, "data frames", len(s.sent(wire.KindData, rp1)), 0)
 	equal(s, "standby", s.Card(rp1).Is(rp.Standby()), true)
 }

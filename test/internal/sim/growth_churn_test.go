@@ -50,7 +50,9 @@ func TestStreamsToEverNewAddressesLeaveNothingBehind(t *testing.T) {
 	card := s.Card(lineA)
 	s.returnsToBaseline(20, func(round int) {
 		for i, kind := range []inspect.StreamKind{inspect.Connection, inspect.Datagram} {
-			p := card.Publish(spec(kind, nowhere(3*round+i).Node()), 0)
+			sender := spec(kind, nowhere(3*round+i).Node())
+			sender.Hold = 5 * briskTolerance
+			p := card.Publish(sender, 0)
 			p.Send(1, 8, 0)
 			s.After(ms, p.Close)
 		}

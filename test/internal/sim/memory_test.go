@@ -35,23 +35,19 @@ func (s *scene) namedGroup(from wire.Addr, name string, members ...wire.Addr) (*
 func (s *scene) drops(sender wire.Addr) int { return len(s.events(sender, inspect.MemberDropped)) }
 
 func TestWaitingForATurnAtMemoryIsNoStall(t *testing.T) {
-	s := crampedScene(t, large+wire.MaxMessage, lines(5)...)
-	s.listen(lineB).Stall(time.Hour) // which leaves the memory that is kept for turns
-	s.connect(lineA, lineB).Send(1, large, 0)
-	s.run(50 * ms)
-	for i, from := range lines(5)[2:] {
-		p, apps := s.namedGroup(from, fmt.Sprint("slow", i), lineB)
-		apps[0].Pace = stallTime * 4 / 10
-		p.Send(1, wire.MaxMessage, 0)
+	s := crampedScene(t, large, lines(5)...)
+	p, apps := s.group(lineA, groupSpec(lineB))
+	apps[0].Pace = stallTime * 4 / 10
+	for _, from := range lines(5)[2:] {
+		s.Card(from).Publish(p.Spec, 0).Send(1, large, 0)
 		s.run(50 * ms)
 	}
-	p, apps := s.group(lineA, groupSpec(lineB))
 	p.Send(1, medium, 0)
 	s.run(stallTime + time.Second)
 	equal(s, "drops", s.drops(lineA), 0)
 	equal(s, "blocker", p.Report().Blocked, "1.3.1: waiting for message memory")
 	s.await(stallTime, p.Settled)
-	s.expect(len(apps[0].items) == 2 && apps[0].gaps() == 0, "got %d items and %d gaps", len(apps[0].items), apps[0].gaps())
+	s.expect(len(apps[0].items) == 5 && apps[0].gaps() == 0, "got %d items and %d gaps", len(apps[0].items), apps[0].gaps())
 }
 
 func TestStalledMemberIsDroppedThoughItAlsoWaitsForMemory(t *testing.T) {
@@ -68,34 +64,99 @@ func TestStalledMemberIsDroppedThoughItAlsoWaitsForMemory(t *testing.T) {
 	equal(s, "drops", s.drops(lineA), 1)
 }
 
-func TestGroupGoesOnWithoutACardWhoseMemoryAStalledApplicationHolds(t *testing.T) {
-	for name, size := range map[string]int{"medium": medium, "large": large} {
-		t.Run(name, func(t *testing.T) {
-			s := crampedScene(t, large, rp1, lineA, lineB, lineC)
-			p, apps := s.group(rp1, groupSpec(lineA, lineB, lineC))
-			var hoarders []*app
-			for _, addr := range []wire.Addr{lineA, lineB} {
-				hoarder := s.listen(addr)
-				hoarder.Stall(time.Hour)
-				hoarders = append(hoarders, hoarder)
-				s.connect(addr, addr).Send(1, large, 0)
-			}
-			s.run(50 * ms)
-			p.Send(1, size, 0)
-			s.run(stallTime - time.Second)
-			equal(s, "early drops", s.drops(rp1), 0)
-			s.await(2*time.Second, p.Settled)
-			equal(s, "drops", s.drops(rp1), 2)
-			s.expect(len(apps[2].items) == 2 && apps[2].gaps() == 0, "the healthy card got %d items", len(apps[2].items))
+// hoard has that many stalled services each take all the memory that they can.
+func (s *scene) hoard(from, at wire.Addr, services, size int) {
+	for i := range services {
+		stuck := spec(inspect.Connection, at)
+		stuck.Name = fmt.Sprint("stuck", i)
+		s.app(at, stuck.Name, false).Stall(time.Hour)
+		s.Card(from).Publish(stuck, 0).Send(3, size, 0)
+	}
+	s.run(time.Duration(services) * 2 * time.Second)
+}
 
-			for _, hoarder := range hoarders {
-				hoarder.Stall(0)
+func TestMemoryThatStalledApplicationsHoldDelaysNobodyElse(t *testing.T) {
+	for name, size := range map[string]int{"small": 3 * full, "medium": medium, "large": large} {
+		t.Run(name, func(t *testing.T) {
+			s := crampedScene(t, large, rp1, lineA, lineB)
+			p, apps := s.group(rp1, groupSpec(lineA, lineB))
+			s.hoard(rp1, lineA, 3, large)
+			s.listen(lineA)
+			for _, healthy := range []*Publisher{p, s.connect(rp1, lineA)} {
+				healthy.Send(3, size, 0)
+				s.await(100*ms, healthy.Settled)
 			}
-			s.run(time.Second)
-			s.deliver(p, 1, size)
-			s.expect(apps[0].gaps() == 1 && apps[0].items[len(apps[0].items)-1].ID == 3, "a card that was dropped got %d gaps", apps[0].gaps())
+			equal(s, "drops", s.drops(rp1), 0)
+			equal(s, "messages", len(apps[0].items), 4)
 		})
 	}
+}
+
+func TestConnectionsToOneStuckListenerLeaveMemoryAndFramesForOthers(t *testing.T) {
+	s := stage(t, control.Settings{SharedFrames: 2560})
+	s.Watch, s.Streams = nil, 64
+	s.boot(lineA, lineB, lineC).listen(lineB).Stall(time.Hour)
+	for range 5 {
+		s.connect(lineA, lineB).Send(1, wire.MaxMessage, 0)
+	}
+	for range 20 {
+		s.connect(lineA, lineB).Send(1000, full, 0)
+	}
+	s.run(time.Second)
+	for _, addr := range []wire.Addr{lineA, lineB} {
+		frames, bytes := s.Card(addr).Fast.Held()
+		s.expect(frames < 2560*3/4 && bytes < 3*wire.MaxMessage, "%v holds %d frames and %d bytes for one listener", addr, frames, bytes)
+	}
+	s.listen(lineC)
+	healthy := s.connect(lineA, lineC)
+	healthy.Send(1, 100<<10, 0)
+	s.await(20*ms, healthy.Settled)
+}
+
+func TestMemoryForManyHealthyDestinationsStaysWithinTheLimit(t *testing.T) {
+	const services = 12
+	s := crampedScene(t, 2*large, lineA, lineB)
+	var senders []*Publisher
+	for i := range services {
+		service := spec(inspect.Connection, lineB)
+		service.Name = fmt.Sprint("service", i)
+		s.app(lineB, service.Name, false).Pace = 50 * ms
+		senders = append(senders, s.Card(lineA).Publish(service, 0))
+		senders[i].Send(2, large, 0)
+	}
+	for _, p := range senders {
+		s.await(5*time.Second, func() error {
+			for _, card := range s.cards {
+				_, bytes := card.Fast.Held()
+				s.expect(bytes <= s.Settings.MessageMemory, "%v holds %d bytes", card.Addr, bytes)
+			}
+			return p.Settled()
+		})
+	}
+}
+
+func TestGroupGoesOnWithoutACardWhoseOwnSubscriberHoldsItsMemory(t *testing.T) {
+	s := crampedScene(t, large, rp1, lineA, lineB, lineC)
+	p, apps := s.group(rp1, groupSpec(lineA, lineB))
+	apps[0].Stall(time.Hour)
+	s.Card(lineC).Publish(groupSpec(lineA), 0).Send(1, large, 0)
+	s.run(50 * ms)
+	p.Send(1, medium, 0)
+	s.run(stallTime - time.Second)
+	equal(s, "early drops", s.drops(rp1), 0)
+	s.await(2*time.Second, p.Settled)
+	for range 3 { // it holds the group up only once
+		s.run(time.Second)
+		p.Send(1, medium, 0)
+		s.await(100*ms, p.Settled)
+	}
+	equal(s, "messages at the healthy card", len(apps[1].items), 5)
+
+	fresh := s.app(lineA, "group", true)
+	s.run(time.Second)
+	p.Send(1, large, 0)
+	s.await(100*ms, p.Settled)
+	equal(s, "messages of a new subscriber", len(fresh.items)-fresh.gaps(), 1)
 }
 
 func TestNewSubscriberDoesNotWaitForTheMemoryOfOneThatWasDropped(t *testing.T) {
@@ -109,27 +170,6 @@ func TestNewSubscriberDoesNotWaitForTheMemoryOfOneThatWasDropped(t *testing.T) {
 	s.run(time.Second)
 	s.deliver(p, 1, medium)
 	equal(s, "messages", len(fresh.items)-fresh.gaps(), 1)
-}
-
-// hoard has a stalled service hold a large message.
-func (s *scene) hoard(addr wire.Addr) {
-	s.listen(addr).Stall(time.Hour)
-	s.connect(addr, addr).Send(1, large, 0)
-	s.run(50 * ms)
-}
-
-func TestCardWithoutMemoryHoldsItsGroupUpOnlyOnce(t *testing.T) {
-	s := crampedScene(t, large, rp1, lineA, lineB)
-	p, apps := s.group(rp1, groupSpec(lineA, lineB))
-	s.hoard(lineA)
-	p.Send(1, medium, 0)
-	s.await(stallTime+time.Second, p.Settled)
-	for range 3 {
-		s.run(time.Second)
-		p.Send(1, medium, 0)
-		s.await(100*ms, p.Settled)
-	}
-	equal(s, "messages at the healthy card", len(apps[1].items), 5)
 }
 
 func TestSlowSubscriberWithManySendersIsNotTakenForStalled(t *testing.T) {
@@ -149,50 +189,30 @@ func TestSlowSubscriberWithManySendersIsNotTakenForStalled(t *testing.T) {
 	equal(s, "messages", len(apps[0].items), 2)
 }
 
-func TestHalfAMessageForAStalledApplicationCountsAsHeldByIt(t *testing.T) {
-	s := crampedScene(t, large, rp1, lineA, lineB, lineC)
-	p, _ := s.group(rp1, groupSpec(lineA))
-	s.listen(lineA).Stall(time.Hour)
-	first, second := s.connect(lineB, lineA), s.connect(lineC, lineA)
-	first.Send(100, full, 0)
+// clog has the subscribers on a card hold all the memory that their name can have.
+func (s *scene) clog(addr wire.Addr, name string) {
+	hog := groupSpec(addr)
+	hog.Name, hog.Stall = name, control.Never
+	s.Card(addr).Publish(hog, 0).Send(1, large, 0)
 	s.run(50 * ms)
-	first.Send(1, large, 0)
-	second.Send(100, full, 0) // which closes the window of the first
-	s.run(50 * ms)
-	s.expect(first.Report().Members[0].Received == 100, "the large message has arrived")
-	p.Send(1, medium, 0)
-	s.await(stallTime+time.Second, p.Settled)
-	equal(s, "drops", s.drops(rp1), 1)
 }
 
 func TestMemberThatWaitsForMemoryAsTheSenderDiesDoesNotBlockTheNext(t *testing.T) {
-	const huge = 6 << 20
-	for name, c := range map[string]struct {
-		memory, size int
-		stall        time.Duration
-	}{
-		"another application stalls": {large, medium, 0},
-		// The sender has the memory to overlap two messages, and the member has not.
-		"its own subscriber stalls": {4 * huge, huge, time.Hour},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := crampedScene(t, c.memory, rp1, rp2, lineA, lineB)
-			p, apps := s.group(rp1, groupSpec(lineA, lineB))
-			s.hoard(lineA)
-			apps[0].Stall(c.stall)
-			p.Send(2, c.size, 0)
-			s.run(time.Second)
-			s.Card(rp1).Crash()
-			s.run(50 * ms)
-			heir := s.Card(rp2).Publish(p.Spec, 0)
-			heir.Send(1, 8, 0)
-			s.await(2*stallTime+time.Second, heir.Settled)
-			equal(s, "last sender at the healthy card", apps[1].items[len(apps[1].items)-1].From, rp2)
-			apps[0].Stall(0)
-			s.run(ms)
-			equal(s, "gaps in the dead sender's stream", apps[0].count(func(i Item) bool { return i.Form == control.Gap && i.From == rp1 }), 1)
-		})
-	}
+	s := crampedScene(t, large, rp1, rp2, lineA, lineB)
+	p, apps := s.group(rp1, groupSpec(lineA, lineB))
+	apps[0].Stall(time.Hour)
+	s.clog(lineA, p.Spec.Name)
+	p.Send(1, medium, 0)
+	s.run(time.Second)
+	s.Card(rp1).Crash()
+	s.run(50 * ms)
+	heir := s.Card(rp2).Publish(p.Spec, 0)
+	heir.Send(1, 8, 0)
+	s.await(2*stallTime+time.Second, heir.Settled)
+	equal(s, "last sender at the healthy card", apps[1].items[len(apps[1].items)-1].From, rp2)
+	apps[0].Stall(0)
+	s.run(ms)
+	equal(s, "gaps in the dead sender's stream", apps[0].count(func(i Item) bool { return i.Form == control.Gap && i.From == rp1 && i.End > i.First }), 1)
 }
 
 func TestStalledSubscriberCostsItsNeighbourNothingAsTheSenderDies(t *testing.T) {
@@ -200,11 +220,9 @@ func TestStalledSubscriberCostsItsNeighbourNothingAsTheSenderDies(t *testing.T) 
 	stalled := s.app(lineA, "group", true)
 	p, apps := s.group(rp1, groupSpec(lineA))
 	stalled.Stall(time.Hour)
-	s.hoard(lineA)
-	for range 2 { // each needs the stream's own memory, which the first keeps
-		p.Send(1, medium/3, 0)
-		s.run(ms)
-	}
+	s.clog(lineA, p.Spec.Name)
+	p.Send(1, medium, 0)
+	s.run(50 * ms)
 	equal(s, "messages before the crash", len(apps[0].items), 2)
 	s.Card(rp1).Crash()
 	s.run(stallTime + time.Second)
@@ -213,11 +231,13 @@ func TestStalledSubscriberCostsItsNeighbourNothingAsTheSenderDies(t *testing.T) 
 
 func TestGroupThatWaitsForMemoryDelaysNoOtherOfADeadSender(t *testing.T) {
 	s := crampedScene(t, large, rp1, rp2, lineA)
-	bulk, _ := s.namedGroup(rp1, "bulk", lineA)
+	bulk, apps := s.namedGroup(rp1, "bulk", lineA)
 	p, _ := s.group(rp1, groupSpec(lineA))
-	s.hoard(lineA)
+	apps[0].Stall(time.Hour)
+	s.clog(lineA, "bulk")
 	bulk.Send(1, medium, 0)
 	s.run(50 * ms)
+	equal(s, "blocker", bulk.Report().Blocked, "1.2.1: waiting for message memory")
 	s.Card(rp1).Crash()
 	s.run(50 * ms)
 	heir := s.Card(rp2).Publish(p.Spec, 0)
@@ -246,4 +266,27 @@ func TestStalledServiceWithManySendersLeavesMemoryForOthers(t *testing.T) {
 		s.await(5*time.Second, p.Settled)
 	}
 	equal(s, "messages", len(stalled.items), len(senders))
+}
+
+func TestSenderThatStopsInMidMessageDelaysNoOtherToItsService(t *testing.T) {
+	for name, from := range map[string]wire.Addr{"on its card": lineA, "on another": lineC} {
+		t.Run(name, func(t *testing.T) {
+			s := crampedScene(t, large, lineA, lineB, lineC)
+			s.listen(lineB)
+			stopped, healthy := s.connect(lineA, lineB), s.connect(from, lineB)
+			s.deliver(stopped, 1, 8)
+			if from == lineA {
+				stopped.producer.PutChunks(stopped.content(2, large), control.Marking{}, 0)
+				stopped.kick(false)
+			} else {
+				s.Lose = func(f *Frame, _ wire.Addr) bool {
+					return f.Kind == wire.KindData && f.Source == lineA && f.Data.Lead > 0
+				}
+				stopped.Send(1, large, 0)
+			}
+			s.run(10 * ms)
+			healthy.Send(1, large, 0)
+			s.await(600*ms, healthy.Settled)
+		})
+	}
 }

@@ -61,6 +61,9 @@ func (r *run) allSettled() error {
 // may still cost a few, since some take a timeout to show.
 func (r *run) demandProgress() {
 	r.tracef("demanding progress")
+	if r.chance(0.15) {
+		defer r.jam()()
+	}
 	for _, f := range r.flows {
 		var p *Publisher
 		var from uint64
@@ -110,6 +113,9 @@ func (r *run) demandNoLeaks() {
 				p.Close()
 			}
 		}
+	}
+	for _, card := range r.cards {
+		r.await(card.toldOfEnds)
 		for _, s := range slices.Clone(card.subscribers) {
 			s.Close()
 		}
@@ -122,4 +128,7 @@ func (r *run) demandNoLeaks() {
 		}
 		return r.arbitrated()
 	})
+	for _, card := range r.cards {
+		card.checkWriteOffs()
+	}
 }

@@ -316,7 +316,7 @@ func TestCounterThatWaitsForItsStandbyIsExactAcrossCrashes(t *testing.T) {
 }
 
 func TestMemberThatWaitsForMemoryAsAGroupEndsStillGetsWhatOthersHad(t *testing.T) {
-	s := stage(t, control.Settings{MessageMemory: 256 << 10}).boot(rp1, rp2, lineA, lineB)
+	s := stage(t, control.Settings{MessageMemory: 1024 * 4 * full}).boot(rp1, rp2, lineA, lineB) // one message out of turn
 	p, apps := s.group(rp1, groupSpec(lineA, lineB))
 	s.Lose = func(f *Frame, to wire.Addr) bool { return to == lineB && carries[*wire.Poll](f) } // and so its turn
 	apps[1].Stall(20 * time.Millisecond)

@@ -1,0 +1,158 @@
+// Package memory shares out, for one direction of one node, the memory for
+// messages that span frames, and the frames that streams hold.
+//
+// All of it is charged to an [Owner]: the destination that it is sent to, or the
+// name that it is received under. There is one rule:
+//
+//	An owner may hold half of what no other holds, and one message more by turn.
+//
+// Halving leaves some for everyone, however many owners stall. The message by
+// turn lets the largest through when that is too little. Turns go in order, as
+// many at once as fit in the room that is kept for them. A message that has stopped
+// moving gives up that room, and its owner's turn too unless the owner is what it
+// waits for. So nobody waits for another who is stalled or gone.
+package memory
+
+import (
+	"slices"
+	"time"
+
+	"github.com/midplane-net/midplane/wire"
+)
+
+const (
+	// readAhead is how far a stream runs ahead of its consumer. Past it, the
+	// stream may take only a message as large as all that it holds.
+	readAhead = 2 << 20
+	// An owner's half never falls below this part of the limit.
+	leastShare = 1024
+)
+
+// A Budget is the memory of one direction.
+type Budget struct {
+	limit    int
+	patience time.Duration // with a turn that does not move
+
+	shared  int        // bytes that were taken out of turn
+	turns   []*Buffer  // that were taken by turn
+	waiting []*Account // for a turn, in order
+
+	frames, freeFrames int
+}
+
+// NewBudget returns a budget of that many bytes and frames.
+func NewBudget(bytes, frames int, patience time.Duration) *Budget {
+	return &Budget{limit: bytes, patience: patience, frames: frames, freeFrames: frames}
+}
+
+// Held returns how many frames, and bytes, all streams hold.
+func (b *Budget) Held() (frames, bytes int) {
+	for _, turn := range b.turns {
+		bytes += len(turn.Bytes)
+	}
+	return b.frames - b.freeFrames, b.shared + bytes
+}
+
+// An Owner is what memory is charged to. Its zero value holds none.
+type Owner struct {
+	shared int
+	turn   *Buffer
+}
+
+// An Account is the memory that one stream holds, or waits for.
+type Account struct {
+	budget        *Budget
+	bytes         int
+	owner         *Owner // while it waits for a turn
+	waitsForOwner func(*Buffer) bool
+}
+
+// NewAccount returns an account that holds nothing. WaitsForOwner tells whether a
+// buffer of it that has stopped moving is held up by its owner.
+func (b *Budget) NewAccount(waitsForOwner func(*Buffer) bool) *Account {
+	return &Account{budget: b, waitsForOwner: waitsForOwner}
+}
+
+// Reserve returns a buffer for the whole of a message, or nil if the stream must
+// ask again later. Only with inTurn set may the message take its owner's turn: the
+// caller vouches that it will never wait, at another processor, for memory that
+// waits for this. A stream that stops asking must call StopWaiting.
+func (a *Account) Reserve(owner *Owner, size int, inTurn bool, now time.Duration) *Buffer {
+	b := a.budget
+	ahead, shared := a.bytes > max(readAhead, size), owner.shared+size <= b.share(owner)
+	switch {
+	case ahead, !shared && !inTurn:
+		a.StopWaiting()
+		return nil
+	case !shared && !a.getsTurn(owner, size, now):
+		return nil
+	}
+	a.StopWaiting()
+	buffer := newBuffer(a, owner, size, now)
+	if a.bytes, buffer.shared = a.bytes+size, shared; shared {
+		b.shared, owner.shared = b.shared+size, owner.shared+size
+	} else {
+		b.turns, owner.turn = append(b.turns, buffer), buffer
+	}
+	return buffer
+}
+
+func (b *Budget) turnRoom() int { return min(b.limit, wire.MaxMessage) }
+
+func (b *Budget) share(owner *Owner) int {
+	return max((b.limit-b.turnRoom()-b.shared+owner.shared)/2, b.limit/leastShare)
+}
+
+// getsTurn joins the queue, and reports whether the turn has come. Streams whose
+// owners are using theirs hold up nobody.
+func (a *Account) getsTurn(owner *Owner, size int, now time.Duration) bool {
+	b := a.budget
+	if !a.Waiting() {
+		b.waiting = append(b.waiting, a)
+	}
+	a.owner = owner
+	moving := 0
+	for _, turn := range b.turns {
+		if now-turn.MovedAt < b.patience {
+			moving += len(turn.Bytes)
+		} else if turn.owner.turn == turn && !turn.account.waitsForOwner(turn) {
+			turn.owner.turn = nil
+		}
+	}
+	first := slices.IndexFunc(b.waiting, func(other *Account) bool { return other.owner.turn == nil })
+	return first >= 0 && b.waiting[first] == a && (moving == 0 || moving+size <= b.turnRoom())
+}
+
+// Waiting reports whether the stream is in the queue for a turn.
+func (a *Account) Waiting() bool { return a.owner != nil }
+
+// StopWaiting leaves that queue.
+func (a *Account) StopWaiting() {
+	if a.Waiting() {
+		a.owner, a.budget.waiting = nil, slices.DeleteFunc(a.budget.waiting, func(other *Account) bool { return other == a })
+	}
+}
+
+func (a *Account) refund(buffer *Buffer) {
+	b, owner, size := a.budget, buffer.owner, len(buffer.Bytes)
+	if a.bytes -= size; buffer.shared {
+		b.shared, owner.shared = b.shared-size, owner.shared-size
+		return
+	}
+	if b.turns = slices.DeleteFunc(b.turns, func(other *Buffer) bool { return other == buffer }); owner.turn == buffer {
+		owner.turn = nil
+	}
+}
+
+// CountFrames notes that streams hold n more frames, or fewer if n is negative.
+func (b *Budget) CountFrames(n int) { b.freeFrames -= n }
+
+// FrameShare returns how many frames a stream that holds some may hold in all,
+// given those that its siblings, the owner's other streams, hold. Half of those count
+// a second time, so that no owner takes all; and every stream may hold one.
+func (b *Budget) FrameShare(held, siblings int) int {
+	return max((b.freeFrames+held-siblings/2)/2, 1)
+}
+
+// Overdraft returns by how many frames the one that each may hold has exceeded the budget.
+func (b *Budget) Overdraft() int { return -b.freeFrames }
