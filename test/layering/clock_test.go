@@ -4,23 +4,21 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 )
 
 // A step of the wall clock can move no timer that never reads it. Package clock,
 // which the driver tells the time by, reads CLOCK_MONOTONIC.
 func TestTimersNeverSeeTheWallClock(t *testing.T) {
-	const files = `{{range .GoFiles}}{{$.Dir}}/{{.}} {{end}}`
 	readers := []string{"Now", "Since", "Until"}
 	// Elsewhere a time.Time will do, since it is compared by its monotonic reading.
 	wallReadings := []string{"Unix", "UnixMilli", "UnixMicro", "UnixNano", "CLOCK_REALTIME", "Gettimeofday"}
-	for pkg, timeless := range map[string]bool{
-		"fastpath": true, "slowpath": true, "internal/engine": true, "internal/control": true,
-		"": false, "internal/clock": false, "internal/driver": false, "internal/ipc": false, "replica": false, "xdp": false,
-	} {
-		for _, path := range list(t, files, strings.TrimSuffix(module+"/"+pkg, "/")) {
+	for _, p := range stateMachines.and(".", "internal/clock", "internal/driver", "internal/ipc", "replica", "xdp").among(list(t, "./...")) {
+		timeless := stateMachines.has(p.ImportPath)
+		for _, name := range p.GoFiles {
+			path := filepath.Join(p.Dir, name)
 			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
 			if err != nil {
 				t.Fatal(err)

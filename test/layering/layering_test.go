@@ -1,79 +1,135 @@
-// Package layering checks which packages may depend on which.
+// Package layering checks which packages may depend on which, and which of them
+// another module can import.
 package layering
 
 import (
-	"os"
-	"os/exec"
+	"encoding/json"
 	"slices"
 	"strings"
 	"testing"
 
-	// The test's result is cached by its imports, and so must have all that it checks.
-	_ "github.com/midplane-net/midplane/midplanetest"
+	"github.com/midplane-net/midplane/test/internal/rig"
 )
 
 const module = "github.com/midplane-net/midplane"
 
-// list returns the words that go list prints for a template.
-func list(t *testing.T, template string, args ...string) []string {
-	t.Helper()
-	cmd := exec.Command("go", append([]string{"list", "-f", template}, args...)...)
-	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=1"), t.Output()
-	output, err := cmd.Output()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return strings.Fields(string(output))
+// A pkg is a package as go list describes it, without its tests.
+type pkg struct {
+	ImportPath, Name, Dir string
+	GoFiles, CgoFiles     []string
+	Imports, Deps         []string
+	Standard              bool
+	Module                struct{ Path string }
 }
 
-var core = []string{"wire", "ring", "inspect", "internal/control"}
+func list(t *testing.T, args ...string) (packages []pkg) {
+	t.Helper()
+	t.Setenv("CGO_ENABLED", "1")
+	output := rig.Run(t, "go", append([]string{"list", "-C", rig.Root(t), "-json"}, args...)...)
+	for decoder := json.NewDecoder(strings.NewReader(output)); decoder.More(); {
+		var p pkg
+		rig.Must(t, decoder.Decode(&p))
+		packages = append(packages, p)
+	}
+	return packages
+}
+
+// A set names folders of the module. "." is the root, and "a/..." is a with all below it.
+type set []string
+
+func (s set) has(importPath string) bool {
+	folder, ours := strings.CutPrefix(importPath+"/", module+"/")
+	return ours && slices.ContainsFunc(s, func(name string) bool {
+		if tree, ok := strings.CutSuffix(name, "..."); ok {
+			return strings.HasPrefix(folder, tree)
+		}
+		return folder == strings.TrimPrefix(name+"/", "./")
+	})
+}
+
+func (s set) and(more ...string) set { return slices.Concat(s, more) }
+
+func (s set) among(all []pkg) []pkg {
+	return slices.DeleteFunc(slices.Clone(all), func(p pkg) bool { return !s.has(p.ImportPath) })
+}
+
+var (
+	everything = set{"..."}
+	core       = set{"wire", "ring", "inspect", "internal/control"}
+	// The simulator runs these as they ship, so they do no I/O and read no clock.
+	stateMachines = set{"fastpath/...", "slowpath/...", "internal/engine/...", "internal/control", "internal/call/...", "internal/snapshot/..."}
+	rigs          = set{"test/...", "internal/testenv"}
+)
 
 func TestImportsPointOneWay(t *testing.T) {
-	for pkg, allowed := range map[string][]string{
-		"wire":             nil,
-		"ring":             nil,
-		"bpf":              nil,
-		"xdp":              {"bpf", "ring"},
-		"inspect":          {"wire"},
-		"internal/control": core,
-		"internal/handle":  core,
-		"fastpath":         core,
-		"slowpath":         core,
-		"internal/engine":  append([]string{"fastpath", "slowpath"}, core...),
+	all := list(t, "./...")
+	for name, allowed := range map[string]set{
+		"wire":                  nil,
+		"ring":                  nil,
+		"bpf":                   nil,
+		"xdp":                   {"bpf", "ring"},
+		"inspect":               {"wire"},
+		"internal/control":      core,
+		"internal/handle":       core,
+		"fastpath/...":          core.and("fastpath/..."),
+		"slowpath/...":          core.and("slowpath/..."),
+		"internal/engine/...":   core.and("fastpath/...", "slowpath/...", "internal/engine/..."),
+		"internal/call/...":     core.and("internal/call/..."),
+		"internal/snapshot/...": core.and("internal/call/...", "internal/snapshot/..."),
 	} {
-		for _, dependency := range list(t, `{{join .Deps " "}}`, module+"/"+pkg) {
-			if name, ours := strings.CutPrefix(dependency, module); ours && !slices.Contains(allowed, strings.TrimPrefix(name, "/")) {
-				t.Errorf("%s depends on %s; it may depend on %v", pkg, dependency, allowed)
+		for _, p := range (set{name}).among(all) {
+			for _, dependency := range p.Deps {
+				if everything.has(dependency) && !allowed.has(dependency) {
+					t.Errorf("%s depends on %s; it may depend on %v", p.ImportPath, dependency, allowed)
+				}
 			}
 		}
 	}
 }
 
 func TestStateMachinesDoNoIO(t *testing.T) {
-	for _, pkg := range []string{"fastpath", "slowpath", "internal/engine"} {
-		for _, imported := range list(t, `{{join .Imports " "}}`, module+"/"+pkg) {
-			if slices.Contains([]string{"os", "syscall", "golang.org/x/sys/unix", "log", "log/slog"}, imported) {
-				t.Errorf("%s imports %s", pkg, imported)
+	for _, p := range stateMachines.among(list(t, "./...")) {
+		for _, imported := range p.Imports {
+			if slices.Contains([]string{"os", "net", "syscall", "golang.org/x/sys/unix", "log", "log/slog"}, imported) {
+				t.Errorf("%s imports %s", p.ImportPath, imported)
 			}
 		}
 	}
 }
 
 func TestLibraryStaysLight(t *testing.T) {
-	roots := []string{"-deps", module, module + "/midplanetest"}
-	for _, m := range list(t, `{{with .Module}}{{.Path}}{{end}}`, roots...) {
-		if !slices.Contains([]string{module, "github.com/cilium/ebpf", "golang.org/x/sys"}, m) {
-			t.Errorf("importing midplane pulls in %s", m)
+	for _, p := range list(t, "-deps", ".", "./midplanetest") {
+		switch {
+		case p.Standard:
+		case !slices.Contains([]string{module, "github.com/cilium/ebpf", "golang.org/x/sys"}, p.Module.Path),
+			rigs.and("ctl/...", "bench/...", "internal/lab/...").has(p.ImportPath):
+			t.Errorf("importing midplane pulls in %s", p.ImportPath)
+		case len(p.CgoFiles) > 0:
+			t.Errorf("importing midplane needs cgo, for %s", p.ImportPath)
 		}
 	}
-	for _, pkg := range list(t, `{{.ImportPath}}`, roots...) {
-		for _, tool := range []string{"/ctl", "/bench", "/internal/lab", "/test"} {
-			if strings.HasPrefix(pkg, module+tool) {
-				t.Errorf("importing midplane pulls in %s", pkg)
+}
+
+func TestOnlyTheNamedPackagesCanBeImported(t *testing.T) {
+	forUsers := set{".", "replica", "inspect", "midplanetest", "wire/layer"}
+	parts := set{"bpf", "xdp", "ring", "fastpath/...", "slowpath", "ctl", "bench", "wire"}
+	for _, p := range list(t, "./...") {
+		hidden := p.Name == "main" || len(p.GoFiles)+len(p.CgoFiles) == 0 || strings.Contains(p.ImportPath+"/", "/internal/")
+		if !hidden && !forUsers.has(p.ImportPath) && !parts.has(p.ImportPath) {
+			t.Errorf("any module can import %s: move it into a folder named internal", p.ImportPath)
+		}
+	}
+}
+
+func TestRigsStayApartFromTheProduct(t *testing.T) {
+	for _, p := range list(t, "./...") {
+		if rigs.and("midplanetest").has(p.ImportPath) {
+			continue
+		}
+		for _, imported := range p.Imports {
+			if imported == "testing" || rigs.has(imported) {
+				t.Errorf("%s is part of the product, and imports %s", p.ImportPath, imported)
 			}
 		}
-	}
-	if needCgo := list(t, `{{if and .CgoFiles (not .Standard)}}{{.ImportPath}}{{end}}`, roots...); len(needCgo) > 0 {
-		t.Errorf("importing midplane needs cgo, for %v", needCgo)
 	}
 }
