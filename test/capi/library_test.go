@@ -21,7 +21,7 @@ func TestLibrary(t *testing.T) {
 	t.Run("header", w.testHeader)
 	t.Run("lab", func(t *testing.T) {
 		c := rig.NewLab(t, "1.1.1,1.1.2,1.2.1")
-		t.Run("example", func(t *testing.T) { w.testExample(t, &rig.Lab{T: t, Dir: c.Dir}) })
+		t.Run("example", func(t *testing.T) { w.testExample(t, c.Within(t)) })
 		api := w.compile(t, "testdata/api.c", "cc")
 		for _, scenario := range []string{"misuse", "sizes", "unconsumed", "event_loop", "loss", "requests", "roles", "signals"} {
 			t.Run(scenario, func(t *testing.T) {

@@ -38,50 +38,77 @@ var root = sync.OnceValues(func() (string, error) {
 	})
 })
 
+// Commit returns a folder with the files of an earlier commit. It skips the test
+// if the clone lacks that, but fails where CI is set, since a skip would go unseen.
+func Commit(t testing.TB, id string) string {
+	t.Helper()
+	if _, err := output(exec.Command("git", "-C", Root(t), "cat-file", "-e", id+"^{commit}")); err != nil {
+		stop := t.Skipf
+		if os.Getenv("CI") != "" {
+			stop = t.Fatalf
+		}
+		stop("this test needs commit %s, which git fetch --unshallow brings: %v", id, err)
+	}
+	source := Root(t)
+	return cached(t, id, "source", func(path string) error {
+		if _, err := os.Stat(path); err == nil {
+			return nil
+		}
+		const extract = `git -C "$1" archive -o "$3.tar" "$2"; mkdir -p "$3.part"; tar -xf "$3.tar" -C "$3.part"; mv "$3.part" "$3"; rm "$3.tar"`
+		_, err := output(exec.Command("sh", "-ec", extract, "sh", source, id, path))
+		return err
+	})
+}
+
 // Midplanectl returns the path of the checkout's midplanectl.
 func Midplanectl(t testing.TB) string {
 	t.Helper()
-	path, err := midplanectl()
+	return Build(t, Root(t), "./ctl/midplanectl")
+}
+
+// Build returns the path of a program that is built with the midplane in source.
+// It compiles as the packages do, so that the two share Go's build cache.
+func Build(t testing.TB, source, program string) string {
+	t.Helper()
+	folder := fmt.Sprintf("%.8x", sha256.Sum256([]byte(source+" "+program)))
+	return cached(t, folder, strings.TrimSuffix(filepath.Base(program), ".go"), func(path string) error {
+		cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", path, program)
+		cmd.Dir, cmd.Env = source, append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off")
+		_, err := output(cmd)
+		return err
+	})
+}
+
+// updates has a function for each path in the cache, which updates it only once.
+var updates sync.Map
+
+// cached returns a path in the user's cache, which update has brought up to date.
+// The tests of each package are a process of their own: one does the work, and the
+// others find it done.
+func cached(t testing.TB, folder, name string, update func(path string) error) string {
+	t.Helper()
+	cache, err := os.UserCacheDir()
 	Must(t, err)
+	path := filepath.Join(cache, "midplane-test", folder, name)
+	once, _ := updates.LoadOrStore(path, sync.OnceValue(func() error {
+		return whileLocked(filepath.Dir(path), func() error { return update(path) })
+	}))
+	Must(t, once.(func() error)())
 	return path
 }
 
-var midplanectl = sync.OnceValues(func() (string, error) {
-	source, err := root()
-	if err != nil {
-		return "", err
-	}
-	return cached(fmt.Sprintf("%.8x", sha256.Sum256([]byte(source))), func(path string) error { return build(source, path) })
-})
-
-// cached has update bring a midplanectl in the user's cache up to date. The tests
-// of each package are a process of their own: one builds, and the others find it done.
-func cached(name string, update func(path string) error) (string, error) {
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return "", err
-	}
-	dir := filepath.Join(cache, "midplane-test", name)
+func whileLocked(dir string, f func() error) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return "", err
+		return err
 	}
 	lock, err := os.Open(dir)
 	if err != nil {
-		return "", err
+		return err
 	}
-	path := filepath.Join(dir, "midplanectl")
 	if err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err == nil {
-		err = update(path)
+		err = f()
 	}
-	return path, errors.Join(err, lock.Close())
-}
-
-// build compiles as the packages do, so that the two share Go's build cache.
-func build(source, path string) error {
-	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", path, "./ctl/midplanectl")
-	cmd.Dir, cmd.Env = source, append(os.Environ(), "CGO_ENABLED=0")
-	_, err := output(cmd)
-	return err
+	return errors.Join(err, lock.Close())
 }
 
 // output runs a tool, for as long as it takes.

@@ -51,6 +51,9 @@ func NewLab(t testing.TB, cards string, flags ...string) *Lab {
 	return l
 }
 
+// Within returns the lab for a subtest, which ends the processes that it starts.
+func (l *Lab) Within(t testing.TB) *Lab { return &Lab{T: t, Dir: l.Dir, Programs: l.Programs} }
+
 // Command returns midplanectl lab with these arguments.
 func (l *Lab) Command(args ...string) *exec.Cmd {
 	l.T.Helper()
