@@ -41,7 +41,7 @@ func (p *Path) joinOffered(from *control.Peer, j *wire.Join) {
 	if in == nil {
 		in = &inbound{path: p, peer: from, key: key, name: j.Name, target: j.Target, group: j.Group, consumed: 1}
 		in.account = p.receiving.NewAccount(in.waitsForApplication)
-		in.timer.fire = in.touch
+		in.timer.Fire = in.touch
 		p.streams, p.byKey[key] = append(p.streams, in), in
 		in.succeed(j)
 	}
@@ -192,7 +192,7 @@ func (in *inbound) forget() {
 	in.reportOver(wire.ReasonClosed)
 	p := in.path
 	in.forgotten = true
-	p.timers.set(&in.timer, control.Never)
+	p.timers.Set(&in.timer, control.Never)
 	for _, t := range in.taps {
 		t.receiver.taps = remove(t.receiver.taps, t)
 		if t.parcels > 0 {

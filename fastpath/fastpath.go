@@ -34,7 +34,7 @@ import (
 // the streams that have something to do.
 type Path struct {
 	*control.Env
-	timers  timers
+	timers  control.Timers
 	scratch []byte
 
 	senders   []*Sender
@@ -96,7 +96,7 @@ func New(env *control.Env) *Path {
 		sending:        memory.NewBudget(env.MessageMemory, env.SharedFrames, env.LinkTolerance/2),
 		receiving:      memory.NewBudget(env.MessageMemory, env.SharedFrames, env.LinkTolerance/2),
 	}
-	p.lookAgain.fire = func() {} // the turn itself looks at the busy receivers
+	p.lookAgain.Fire = func() {} // the turn itself looks at the busy receivers
 	return p
 }
 
@@ -146,7 +146,7 @@ func (p *Path) Record(from *control.Peer, record wire.Record) {
 
 // Run does what is due, and what the turn's frames and commands made possible.
 func (p *Path) Run() {
-	p.timers.run(p.Now)
+	p.timers.Run(p.Now)
 	p.runSalvages()
 	p.auditMarks()
 	for i := 0; i < len(p.changed); i++ { //nolint:intrange // a report may add to the list
@@ -173,7 +173,7 @@ func (p *Path) Deadline() time.Duration {
 	if slices.ContainsFunc(p.salvages, func(s *salvage) bool { return s.due }) {
 		return p.Now
 	}
-	return p.timers.next()
+	return p.timers.Next()
 }
 
 // Backlogged reports whether a stream waits for the NIC to finish with frames.

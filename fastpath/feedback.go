@@ -22,7 +22,7 @@ const (
 // feedback is what a stream's receiver owes its sender. All of it is decided
 // once a turn, however many frames came.
 type feedback struct {
-	timer     timer
+	timer     control.Timer
 	touched   bool // in path.changed
 	forgotten bool
 
@@ -129,7 +129,7 @@ func (in *inbound) report() {
 		}
 		due = in.toldAt + reminderGap*p.LinkTolerance
 	}
-	p.timers.set(&in.timer, due)
+	p.timers.Set(&in.timer, due)
 	in.touched = false
 }
 

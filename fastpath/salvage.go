@@ -44,7 +44,7 @@ type salvage struct {
 	survivors []*survivor
 	doubtful  bool // someone has been given up in this pass
 
-	timer timer
+	timer control.Timer
 	due   bool
 }
 
@@ -87,7 +87,7 @@ func (in *inbound) freeze(reason wire.Reason) {
 	s := in.path.salvageOf(in.key.sender)
 	if s == nil {
 		s = &salvage{path: in.path, sender: in.peer}
-		s.timer.fire = func() { s.due = true }
+		s.timer.Fire = func() { s.due = true }
 		in.path.salvages = append(in.path.salvages, s)
 	}
 	if reason == wire.ReasonSilent {
@@ -147,20 +147,20 @@ func (s *salvage) run() (over bool) {
 			s.beginPass(p.Roster)
 		}
 		if due := min(s.ask(), s.fetch()); due != control.Never {
-			p.timers.set(&s.timer, due)
+			p.timers.Set(&s.timer, due)
 			return false
 		}
 		if s.doubtful {
 			s.nextPass()
-			p.timers.set(&s.timer, p.Now)
+			p.timers.Set(&s.timer, p.Now)
 			return false
 		}
 		if s.conclude(); len(s.streams) > 0 {
-			p.timers.set(&s.timer, p.Now+memoryRetry)
+			p.timers.Set(&s.timer, p.Now+memoryRetry)
 			return false
 		}
 	}
-	p.timers.set(&s.timer, s.dropKeeps())
+	p.timers.Set(&s.timer, s.dropKeeps())
 	return len(s.keeps) == 0
 }
 

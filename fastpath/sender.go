@@ -60,7 +60,7 @@ type Sender struct {
 	err        error         // why it takes no more messages
 	progressAt time.Duration // since it was shut
 
-	timer  timer
+	timer  control.Timer
 	due    time.Duration // the earliest that anything asked for in this run
 	queued bool          // in path.runnable
 }
@@ -92,7 +92,7 @@ func (p *Path) OpenSender(spec control.SenderSpec, queue ring.Reader, notify fun
 	}
 	s.account = p.sending.NewAccount(func(b *memory.Buffer) bool { return b != s.framer.intake && !s.order.held })
 	s.framer = framer{queue: queue, account: s.account, owner: &s.replay.destination.Owner, now: &p.Now, scratch: p.scratch, nextID: 1}
-	s.timer.fire = s.wake
+	s.timer.Fire = s.wake
 	if spec.Kind == inspect.Group {
 		s.group = p.newGroupID()
 		for _, addr := range spec.Members {
@@ -294,7 +294,7 @@ func (s *Sender) run(quantum int) {
 	if s.is(control.StateEnded) {
 		s.linger()
 	}
-	s.path.timers.set(&s.timer, s.due)
+	s.path.timers.Set(&s.timer, s.due)
 }
 
 func (s *Sender) advance(quantum int) {

@@ -27,7 +27,7 @@ type watch struct {
 	sweptAt        time.Duration
 	swept, skipped bool          // in this turn, and since the last sweep
 	lease          time.Duration // as of the last turn
-	lookAgain      timer
+	lookAgain      control.Timer
 	watchGap       time.Duration
 }
 
@@ -78,11 +78,11 @@ func (p *Path) publishDeliveries() {
 
 	switch again := &p.lookAgain; {
 	case len(p.busy) == 0:
-		p.timers.set(again, control.Never)
+		p.timers.Set(again, control.Never)
 	case p.skipped: // an application may have kicked for it
-		p.timers.set(again, p.nextSweep())
-	case again.place == 0 || p.watchGap == 0 && again.at > p.Now+watchBase:
+		p.timers.Set(again, p.nextSweep())
+	case p.timers.At(again) == control.Never || p.watchGap == 0 && p.timers.At(again) > p.Now+watchBase:
 		p.watchGap = min(max(2*p.watchGap, watchBase), watchLimit)
-		p.timers.set(again, p.Now+p.watchGap)
+		p.timers.Set(again, p.Now+p.watchGap)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"flag"
+	"fmt"
 	"io"
 	"os"
 	"runtime"
@@ -17,6 +18,7 @@ var (
 	seeds   = flag.Uint64("seeds", 250, "how many seeds to run")
 	first   = flag.Uint64("first", 1, "the first of them")
 	oneSeed = flag.Uint64("seed", 0, "run this seed alone, and print its trace")
+	hashes  = flag.Bool("hashes", false, "print the hash of each seed")
 	scripts = flag.Uint64("scripts", 30, "how many random inputs each fuzz test starts with")
 )
 
@@ -59,5 +61,19 @@ func TestSeedReplaysExactly(t *testing.T) {
 			t.Errorf("seed %d ran just as another did", seed)
 		}
 		seen[plain] = true
+	}
+}
+
+// TestHashes prints the hash of all that happens under each seed. A change that
+// only moves code leaves its output as it was.
+func TestHashes(t *testing.T) {
+	if !*hashes {
+		t.Skip("needs -hashes")
+	}
+	for seed := *first; seed < *first+*seeds; seed++ {
+		hash, err := Run(seed, nil)
+		if fmt.Printf("%d %016x\n", seed, hash); err != nil {
+			t.Errorf("-seed %d breaks a promise %v", seed, err)
+		}
 	}
 }
