@@ -19,7 +19,8 @@ const DefaultSocket = "/run/midplane/midplane.sock"
 //
 //   - Receivers, hooks, watches and event followers carry on. A service gets
 //     again what it had not consumed, flagged as repeats, and a subscriber gets
-//     a [GapError]. Messages in hand stay valid, but consuming them no longer counts.
+//     a [GapError] for each stream that it was in the middle of, even if no
+//     message follows. Messages in hand stay valid, but consuming them no longer counts.
 //   - Senders fail with [ErrDaemonRestarted], and their Flush and Close name the
 //     messages that may be lost. Open new ones, which begin new streams in the
 //     role that the processor has by then.

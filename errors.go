@@ -97,14 +97,22 @@ func (s Shortfall) String() string {
 type GapError struct {
 	From        Addr
 	Stream      uint64
-	First, Last uint64 // message ids
+	First, Last uint64 // message ids; see OpenEnded
 	Reason      string
 
 	snapshots uint64 // the token of the sender's source, if it has one
 	term      uint32 // in which the sender sends
 }
 
+// OpenEnded reports whether the receiver lost the stream without hearing how it
+// ended, so that any messages from First on may be missing, or none. Last is then
+// First-1.
+func (e *GapError) OpenEnded() bool { return e.Last+1 == e.First }
+
 func (e *GapError) Error() string {
+	if e.OpenEnded() {
+		return fmt.Sprintf("midplane: may have missed message %d and all later ones from %v (%s)", e.First, e.From, e.Reason)
+	}
 	return fmt.Sprintf("midplane: missed %s from %v (%s)", idRange(e.First, e.Last), e.From, e.Reason)
 }
 
@@ -112,7 +120,8 @@ func (e *GapError) Error() string {
 const joinedLate = "they were sent before this receiver joined"
 
 // JoinedLate reports whether the gap is only the beginning of a stream that the
-// receiver has joined midway, as it also does after its daemon has restarted.
+// receiver has joined midway. It may be so after a restart of its daemon too, but
+// then what it has missed of a stream that it had joined before is another gap.
 func (e *GapError) JoinedLate() bool { return e.First == 1 && e.Reason == joinedLate }
 
 func idRange(first, last uint64) string {

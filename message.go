@@ -2,6 +2,7 @@ package midplane
 
 import (
 	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/internal/handle"
 	"github.com/midplane-net/midplane/wire"
 )
 
@@ -58,8 +59,13 @@ func (known *senders) describe(m *Message, e *control.Envelope) (isNew bool) {
 
 func gapError(e *control.Envelope) error {
 	reason := joinedLate
-	if e.Reason != wire.ReasonNone && e.Reason != wire.ReasonNoReceiver {
+	switch {
+	case e.Reason == handle.DaemonLost:
+		reason = "this card's daemon restarted"
+	case e.Reason != wire.ReasonNone && e.Reason != wire.ReasonNoReceiver:
 		reason = e.Reason.String()
+	case e.First == e.End:
+		reason = "the end of the stream was not heard"
 	}
 	return &GapError{From: e.From, Stream: e.Stream, First: e.First, Last: e.End - 1, Reason: reason, snapshots: e.Snapshots, term: e.Authority.Term}
 }

@@ -207,7 +207,10 @@ int midplane_receive(midplane_receiver receiver, midplane_message *batch, size_t
  */
 int midplane_ack(midplane_receiver receiver, size_t count);
 
-/* Messages that a receiver will not get. */
+/*
+ * Messages that a receiver will not get. If `last` is `first - 1`, it lost the
+ * stream without hearing how it ended: any from `first` on may be missing.
+ */
 typedef struct {
 	uint64_t stream, first, last;
 	char from[MIDPLANE_ADDR_SIZE];

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
@@ -57,14 +58,13 @@ and it then exits 1 too. --format length and --dir keep every byte.`
 		if err != nil {
 			return err
 		}
-		var lost losses
-		go reportRestarts(cmd, node, func() { lost.restarted.Store(true) })
+		lost := watchLosses(cmd, node)
 		if !cmd.Flags().Changed("count") {
 			err = untilStopped(cmd.Context(), pipe.Receive(cmd.Context(), receiver, sink, -1, notifier(cmd), lost.note))
 		} else if err = pipe.Receive(cmd.Context(), receiver, sink, int(count), notifier(cmd), lost.note); errors.Is(err, context.Canceled) {
 			err = fmt.Errorf("interrupted before message %d", count)
 		}
-		return errors.Join(err, lost.err(), quoted.err())
+		return errors.Join(err, lost.err("the output"), quoted.err())
 	})
 	formatFlag(cmd, &format)
 	cmd.Flags().Uint32Var(&count, "count", 0, "exit after `N` messages, and consume no more")
@@ -73,24 +73,40 @@ and it then exits 1 too. --format length and --dir keep every byte.`
 	return cmd
 }
 
-// losses counts the gaps that make the output incomplete.
+// losses reports gaps, and counts those that are more than joining late.
 type losses struct {
-	gaps int
+	notify pipe.Notifier
+	gaps   int
 	// After a restart of the daemon, joining late is no longer how it began.
 	restarted atomic.Bool
 }
 
+// watchLosses also tells when the daemon goes and comes, until the node is closed.
+func watchLosses(cmd *cobra.Command, node *midplane.Node) *losses {
+	l := &losses{notify: notifier(cmd)}
+	go func() {
+		for event, err := range node.Events(cmd.Context(), true) {
+			if err == nil && (event.Kind == inspect.DaemonLost || event.Kind == inspect.DaemonBack) {
+				l.restarted.Store(true)
+				l.notify("%s: %s", event.Kind, event.Reason)
+			}
+		}
+	}()
+	return l
+}
+
 func (l *losses) note(gap *midplane.GapError) {
+	l.notify("gap: %s", strings.TrimPrefix(gap.Error(), "midplane: "))
 	if !gap.JoinedLate() || l.restarted.Load() {
 		l.gaps++
 	}
 }
 
-func (l *losses) err() error {
+func (l *losses) err(what string) error {
 	if l.gaps == 0 {
 		return nil
 	}
-	return fmt.Errorf("the output is incomplete; gaps: %d", l.gaps)
+	return fmt.Errorf("%s is incomplete; gaps: %d", what, l.gaps)
 }
 
 // quotations counts the messages that the output does not have as they were sent.
@@ -110,14 +126,4 @@ func (q *quotations) err() error {
 		return nil
 	}
 	return fmt.Errorf("the output is not as it was sent; quoted messages: %d", q.count)
-}
-
-// reportRestarts tells when the daemon goes and comes, until the node is closed.
-func reportRestarts(cmd *cobra.Command, node *midplane.Node, restarted func()) {
-	for event, err := range node.Events(cmd.Context(), true) {
-		if err == nil && (event.Kind == inspect.DaemonLost || event.Kind == inspect.DaemonBack) {
-			restarted()
-			notef(cmd, "%s: %s", event.Kind, event.Reason)
-		}
-	}
 }

@@ -121,7 +121,8 @@ standard input. Its standard output is the reply. If it exits with other than 0,
 the status and its standard error are the error. MIDPLANE_FROM is the caller's
 address, and MIDPLANE_REPEAT is 1 if the request may have been handled before.
 A plain message, as from send, runs the command too, and gets no reply. If the
-command fails, that message stays unconsumed, and answer exits 1.`, 2, math.MaxInt,
+command fails, that message stays unconsumed, and answer exits 1. It goes on after
+a gap, but then exits 1 in the end, as sub and recv do.`, 2, math.MaxInt,
 		func(cmd *cobra.Command, args []string, dial dialer) error {
 			if err := checkName(args[0]); err != nil {
 				return err
@@ -141,8 +142,9 @@ command fails, that message stays unconsumed, and answer exits 1.`, 2, math.MaxI
 			if err != nil {
 				return err
 			}
-			go reportRestarts(cmd, node, func() {})
-			return untilStopped(cmd.Context(), request.Answer(cmd.Context(), receiver, args[1:], notifier(cmd)))
+			lost := watchLosses(cmd, node)
+			err = request.Answer(cmd.Context(), receiver, args[1:], notifier(cmd), lost.note)
+			return errors.Join(untilStopped(cmd.Context(), err), lost.err("what was handled"))
 		})
 	cmd.Flags().BoolVar(&group, "group", false, "NAME is a group, as for ask, and not a service, as for call")
 	return cmd

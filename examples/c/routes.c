@@ -52,6 +52,7 @@ static void receive_routes(midplane_node node, int count)
 		check(n);
 		for (int i = 0; i < n; i++)
 			printf("%.*s from %s\n", (int)batch[i].size, (const char *)batch[i].data, batch[i].from);
+		fflush(stdout); /* so that what is consumed is not only in a buffer */
 		check(midplane_ack(routes, (size_t)n));
 		count -= n;
 	}

@@ -8,6 +8,12 @@ import (
 	"github.com/midplane-net/midplane/wire"
 )
 
+// A client's source may use these beside the engine's forms and reasons.
+const (
+	Hidden     control.Form = 0xff // an item that counts, and is not for the application
+	DaemonLost wire.Reason  = 0xff // of a gap
+)
+
 // A Consumer takes items from an inbox, one at a time: messages, and notices of
 // gaps.
 type Consumer struct {
@@ -37,7 +43,8 @@ func NewConsumer(cursors *ring.Cursors, source control.Source, now func() time.D
 	return Consumer{cursors: cursors, source: source, now: now}
 }
 
-// Ready reports whether there is an item to take, skipping any that are revoked.
+// Ready reports whether there is an item to take, skipping any that are revoked
+// or hidden.
 func (c *Consumer) Ready() bool { return c.index < c.Count && c.Target == 0 || c.look() }
 
 func (c *Consumer) look() bool {
@@ -49,11 +56,12 @@ func (c *Consumer) look() bool {
 			c.Envelope, c.index, c.offset = c.delivery.Envelope, 0, 0
 			c.Popped++
 		}
-		if !c.ForRole() {
+		if c.ForRole() {
+			if c.generation = c.cursors.Generation(); c.Generation == c.generation {
+				return !c.Leased() || c.now() < time.Duration(c.cursors.Lease.Load())
+			}
+		} else if c.Form != Hidden {
 			return true
-		}
-		if c.generation = c.cursors.Generation(); c.Generation == c.generation {
-			return !c.Leased() || c.now() < time.Duration(c.cursors.Lease.Load())
 		}
 		c.skip()
 	}

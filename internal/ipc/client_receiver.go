@@ -6,14 +6,21 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/midplane-net/midplane/internal/backend"
+	"github.com/midplane-net/midplane/internal/clock"
 	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/ring"
 )
 
 // reportEvery is how many entries a receiver gets through before it kicks the
 // daemon unasked, to keep its senders' windows open.
 const reportEvery = 64
+
+// rejoinTime is how long a subscriber gives its streams to reach a new daemon. One
+// that does says exactly what was missed, which spares a vaguer gap before that.
+const rejoinTime = time.Second
 
 // A receiver gets a new inbox from each daemon. The application moves to the
 // newest when it next looks for a message.
@@ -28,11 +35,21 @@ type receiver struct {
 	changing sync.Mutex // held while the daemon opens or closes it
 	mu       sync.Mutex
 	inUse    *region // by the application; the proxy's is the same, or newer
+	source   *source // of inUse
+
+	// These are for a subscriber that is not eager, which must be told of gaps.
+	progress *progress
+	unread   []control.Envelope // in inboxes that came and went unused
+	rejoinBy time.Duration
+	gaps     *gaps // that are being told
 }
 
 // OpenReceiver implements [backend.Node].
 func (c *Client) OpenReceiver(spec control.ReceiverSpec) (backend.Receiver, error) {
 	r := &receiver{client: c, spec: spec}
+	if spec.Group && !spec.Eager {
+		r.spec.Ends, r.progress = true, &progress{streams: map[uint64]*mark{}}
+	}
 	r.init()
 	return r, c.register(r, r.open)
 }
@@ -45,31 +62,55 @@ func (r *receiver) open(cc *clientConn) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if old := r.proxy.Load(); old == nil {
-		r.inUse = p.memory
+		r.use(p.memory)
 	} else if old.memory != r.inUse {
+		r.unread = append(r.unread, old.memory.inbox().unread()...)
 		old.memory.detach(nil)
 	}
+	r.rejoinBy = clock.Now() + rejoinTime
 	r.attach(p)
 	return nil
+}
+
+func (r *receiver) use(memory *region) {
+	r.inUse, r.source = memory, &source{shared: memory.inbox(), kick: r.Kick, progress: r.progress}
 }
 
 func (r *receiver) Inbox() backend.Inbox {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.gaps != nil {
+		return backend.Inbox{Cursors: new(ring.Cursors), Source: r.gaps, Lapsed: &r.gaps.lapsed, Renew: r.renew}
+	}
 	shared := r.inUse.inbox()
-	return backend.Inbox{Cursors: &shared.cursors, Source: &source{shared: shared, kick: r.Kick}, Lapsed: &shared.lapsed, Renew: r.renew, Poisons: r.proxy.Load().Poisons}
+	return backend.Inbox{Cursors: &shared.cursors, Source: r.source, Lapsed: &shared.lapsed, Renew: r.renew, Poisons: r.proxy.Load().Poisons}
 }
 
+// renew moves on from a lapsed inbox: to the gaps that its loss has made, if any,
+// and from those to the newest.
 func (r *receiver) renew() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	old, newest := r.inUse, r.proxy.Load().memory
-	if old == newest {
+	old, newest := r.inUse.inbox(), r.proxy.Load().memory
+	switch {
+	case r.gaps != nil:
+		r.gaps = nil
+		return true
+	case r.inUse == newest:
 		return false
+	case r.progress == nil:
+	case newest.inbox().pushed.Load() == 0 && clock.Now() < r.rejoinBy:
+		return false
+	default:
+		r.progress.lose(r.source.position-old.cursors.Consumed(), append(old.unread(), r.unread...))
+		if owed := r.progress.settle(newest.inbox()); len(owed) > 0 {
+			r.gaps = &gaps{left: owed, wake: r.Wake}
+		}
 	}
 	// Messages that the application has not acknowledged stay valid.
-	old.detach(func(private *region) { copy(private.inbox().inPlace[:], old.inbox().inPlace[:]) })
-	r.inUse = newest
+	r.inUse.detach(func(private *region) { copy(private.inbox().inPlace[:], old.inPlace[:]) })
+	r.use(newest)
+	r.unread = nil
 	return true
 }
 
@@ -110,6 +151,7 @@ func (r *receiver) restore(cc *clientConn) {
 		r.end(fmt.Errorf("%w, and %q could not be opened again: %w", control.ErrDaemonRestarted, r.spec.Name, err))
 	}
 	r.Wake()
+	time.AfterFunc(rejoinTime, r.Wake)
 }
 
 func (r *receiver) Close() {

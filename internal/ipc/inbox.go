@@ -48,6 +48,14 @@ type entry struct {
 	total        uint32 // of the delivery if this is a piece, and otherwise zero
 }
 
+// unread returns the entries that the client has not popped.
+func (in *inbox) unread() (envelopes []control.Envelope) {
+	for i, pushed := in.popped.Load(), in.pushed.Load(); i != pushed; i++ {
+		envelopes = append(envelopes, in.entries[i%inboxEntries].Envelope)
+	}
+	return envelopes
+}
+
 // reached compares counts that wrap.
 func reached(count, mark uint32) bool { return int32(count-mark) >= 0 }
 
@@ -166,8 +174,9 @@ func (s *sink) publish(d *control.Delivery, offset uint32, size, total int) {
 
 // A source is the client's end of an inbox. It implements [control.Source].
 type source struct {
-	shared *inbox
-	kick   func()
+	shared   *inbox
+	kick     func()
+	progress *progress // of a subscriber, or nil
 
 	pushed, popped uint32
 	answered       uint32 // the last kickAt that was acted on
@@ -186,7 +195,9 @@ func (s *source) Pop(d *control.Delivery) bool {
 		s.shared.popped.Store(s.popped)
 		if !s.partial {
 			d.Envelope, d.Data = e.Envelope, data
-			s.position += e.Count
+			if s.position += e.Count; s.progress != nil {
+				s.progress.note(&d.Envelope)
+			}
 			return true
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"strings"
 
 	"github.com/midplane-net/midplane"
 )
@@ -37,8 +36,8 @@ func (f Format) To(w io.Writer, quoted func(*midplane.Message)) Sink {
 }
 
 // Receive passes messages to the sink, and consumes each only after that. It
-// takes exactly count of them, or has no end if count is negative. It reports each
-// gap, passes it to missed, and goes on.
+// takes exactly count of them, or has no end if count is negative. It passes each
+// gap to missed, and goes on.
 func Receive(ctx context.Context, receiver *midplane.Receiver, sink Sink, count int, notify Notifier, missed func(*midplane.GapError)) error {
 	batch := make([]midplane.Message, sink.batchSize)
 	for left := count; left != 0; {
@@ -47,7 +46,6 @@ func Receive(ctx context.Context, receiver *midplane.Receiver, sink Sink, count 
 		}
 		n, err := receiver.Receive(ctx, batch)
 		if gap, ok := errors.AsType[*midplane.GapError](err); ok {
-			notify("gap: %s", strings.TrimPrefix(err.Error(), "midplane: "))
 			missed(gap)
 			continue
 		} else if err != nil {

@@ -25,13 +25,12 @@ const (
 // Answer runs a command for each message, until ctx ends. A message whose
 // command is interrupted is left for the next receiver. So is a plain message whose
 // command fails, and Answer then fails too: its sender takes consumed for handled.
-func Answer(ctx context.Context, receiver *midplane.Receiver, command []string, notify pipe.Notifier) error {
+func Answer(ctx context.Context, receiver *midplane.Receiver, command []string, notify pipe.Notifier, missed func(*midplane.GapError)) error {
 	for m, err := range receiver.Messages(ctx) {
-		switch _, gap := errors.AsType[*midplane.GapError](err); {
-		case gap:
-			notify("%v", err)
+		if gap, ok := errors.AsType[*midplane.GapError](err); ok {
+			missed(gap)
 			continue
-		case err != nil:
+		} else if err != nil {
 			return err
 		}
 		reply, failure := run(ctx, command, m)

@@ -31,7 +31,7 @@ func TestAPlainMessageWhoseCommandFailsIsNotConsumed(t *testing.T) {
 	must(group.Send(ctx, []byte("job")))
 
 	answered := make(chan error, 1)
-	go func() { answered <- errors.Join(Answer(ctx, sub, []string{"false"}, t.Logf), sub.Close()) }()
+	go func() { answered <- errors.Join(Answer(ctx, sub, []string{"false"}, t.Logf, nil), sub.Close()) }()
 	if err := group.Flush(ctx); !errors.Is(err, midplane.ErrLost) {
 		t.Fatalf("the sender was told %v", err)
 	}
