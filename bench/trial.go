@@ -16,6 +16,7 @@ import (
 	"github.com/midplane-net/midplane/bench/internal/host"
 	"github.com/midplane-net/midplane/bench/internal/system"
 	"github.com/midplane-net/midplane/bench/internal/workload"
+	"github.com/midplane-net/midplane/internal/clock"
 	"github.com/midplane-net/midplane/internal/lab"
 )
 
@@ -38,7 +39,7 @@ type trial struct {
 	idlers []io.Closer  // on the lab's other cards
 
 	worth     float64       // the messages that each one sent stands for
-	faultTime time.Duration // by workload.Now
+	faultTime time.Duration // by clock.Now
 	outcomes  []host.Outcome
 }
 
@@ -197,7 +198,7 @@ func (t *trial) run(ctx context.Context, orders []host.Order) (err error) {
 
 func (t *trial) strike() error {
 	active := t.Senders
-	t.faultTime = workload.Now()
+	t.faultTime = clock.Now()
 	switch t.Fault {
 	case CableCut:
 		return t.cards[active].Cables[0].Cut()

@@ -1,6 +1,10 @@
 package workload
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/midplane-net/midplane/internal/clock"
+)
 
 // receive checks messages until every sender has ended its stream.
 func (w *worker) receive() error {
@@ -16,7 +20,7 @@ func (w *worker) receive() error {
 			return false
 		}
 		if timed {
-			w.samples = append(w.samples, Now()-dueOf(message))
+			w.samples = append(w.samples, clock.Now()-dueOf(message))
 		}
 		if echoes {
 			failure = w.sendNow(message)
@@ -36,7 +40,7 @@ func (w *worker) serveAsMate() error {
 			if len(message) != w.Size {
 				return false
 			}
-			failure = w.say(arrivalLine, labelOf(message), Now().Nanoseconds())
+			failure = w.say(arrivalLine, labelOf(message), clock.Now().Nanoseconds())
 			return failure == nil
 		})
 		ended <- errors.Join(err, failure)

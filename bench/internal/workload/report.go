@@ -39,7 +39,7 @@ type Report struct {
 // An Arrival is a message in the hands of an active's application.
 type Arrival struct {
 	Sequence int
-	Time     time.Duration // by [Now]
+	Time     time.Duration // by clock.Now
 }
 
 // Add takes in one line of a worker's output: a name and its numbers.

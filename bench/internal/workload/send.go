@@ -5,11 +5,13 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/midplane-net/midplane/internal/clock"
 )
 
 // hasTimeFor gives even a source that was held up for the whole trial one turn.
 func (w *worker) hasTimeFor(source *source) bool {
-	return source.sent == 0 || Now()-w.start < w.Duration
+	return source.sent == 0 || clock.Now()-w.start < w.Duration
 }
 
 func (w *worker) flood() error {
@@ -48,12 +50,12 @@ func (w *worker) floodFrom(source *source) error {
 // that a stall counts against every message that it held up.
 func (w *worker) sendOnSchedule() error {
 	for due := w.start; due-w.start < w.Duration; due += w.Interval {
-		for Now() < due {
+		for clock.Now() < due {
 			if err := w.endpoint.Push(); err != nil {
 				return err
 			}
 			if w.Kind.Redundant() {
-				Sleep(due - Now()) // the pair's timers need the CPU
+				Sleep(due - clock.Now()) // the pair's timers need the CPU
 			}
 		}
 		if err := w.endpoint.Send(w.source.next(due)); err != nil {
@@ -73,14 +75,14 @@ func (w *worker) ping() error {
 		if w.Interval > 0 {
 			Sleep(w.Interval)
 		}
-		sent := Now()
+		sent := clock.Now()
 		if err := w.sendNow(w.source.next(sent)); err != nil {
 			return err
 		}
 		if err := errors.Join(w.endpoint.Receive(checkEcho), wrong); err != nil {
 			return err
 		}
-		w.samples = append(w.samples, Now()-sent)
+		w.samples = append(w.samples, clock.Now()-sent)
 	}
 	return w.endStream()
 }

@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"time"
+
+	"github.com/midplane-net/midplane/internal/clock"
 )
 
 // A worker runs one job over one endpoint.
@@ -60,11 +62,11 @@ func (w *worker) measure() error {
 	if w.Kind == Throughput {
 		time.AfterFunc(w.Duration/2, func() { warm <- allocations() })
 	}
-	w.start = Now()
+	w.start = clock.Now()
 	if err := w.part()(); err != nil {
 		return err
 	}
-	elapsed := Now() - w.start
+	elapsed := clock.Now() - w.start
 	if w.Kind == Throughput { // at the rate of the second half, when queues and pools have grown
 		atHalf := <-warm
 		w.note(allocationsLine, 2*(allocations()-atHalf))
