@@ -34,7 +34,7 @@ var root = sync.OnceValues(func() (string, error) {
 		if err == nil && entry.IsDir() && entry.Name() == ".git" {
 			return fs.SkipDir
 		}
-		return err
+		return nil // what cannot be read is no source
 	})
 })
 

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -89,7 +91,16 @@ func launch(t testing.TB, cmd *exec.Cmd, start func() error) *Process {
 	return p
 }
 
-func (p *Process) String() string { return fmt.Sprintf("%.300s", strings.Join(p.cmd.Args, " ")) }
+// String returns the command, without the folders of its paths.
+func (p *Process) String() string {
+	words := slices.Clone(p.cmd.Args)
+	for i, word := range words {
+		if filepath.IsAbs(word) {
+			words[i] = filepath.Base(word)
+		}
+	}
+	return fmt.Sprintf("%.300s", strings.Join(words, " "))
+}
 
 // Input gives the process all of its input.
 func (p *Process) Input(text string) *Process {
