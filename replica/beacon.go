@@ -3,31 +3,39 @@ package replica
 import (
 	"context"
 	"encoding/binary"
+	"slices"
 	"time"
 
 	"github.com/midplane-net/midplane"
 )
 
-// Beacons may be lost, so at first they come fast.
 const (
+	// maxSilence without a beacon ends a feed.
+	maxSilence = time.Second
+	// Beacons may be lost, so at first they come fast.
 	eagerBeacon = 2 * time.Millisecond
 	calmBeacon  = maxSilence / 10
 )
 
-// A beacon names the session that the standby wants, and says that it is alive.
+// A beacon names the feed that the standby wants, and says that it is alive.
 type beacon struct {
-	Session uint64
-	SentAt  time.Duration // by the standby's clock
-	Rank    rank
+	Token  uint64
+	SentAt time.Duration // by the standby's clock
+	Rank   rank
+	// Age is how long ago the standby began to serve from its state, if it did. Not
+	// every active reads a beacon that has it, so one without it follows.
+	Age time.Duration
 }
+
+const shortBeacon = 24 // bytes, without Age
 
 // An answer to a beacon is the active's promise to consume nothing without the
 // standby until a lease after it. One from no leader dismisses the standby.
 type answer struct {
-	Session uint64
-	SentAt  time.Duration // the beacon's
-	Leader  uint64
-	_       byte // tells it from a beacon
+	Token  uint64
+	SentAt time.Duration // the beacon's
+	Leader uint64
+	_      byte // tells it from a beacon
 }
 
 func encode[T beacon | answer](value T) []byte {
@@ -43,6 +51,9 @@ func hear[T beacon | answer](ctx context.Context, r *replica, take func(T) error
 	}
 	defer func() { _ = datagrams.Close() }()
 	for m, err := range datagrams.Messages(ctx) {
+		if len(m.Data) == shortBeacon {
+			m.Data = slices.Concat(m.Data, make([]byte, 8))
+		}
 		var value T
 		if n, bad := binary.Decode(m.Data, binary.BigEndian, &value); bad == nil && n == len(m.Data) && m.From == r.node.Addr().Mate() {
 			err = take(value)
@@ -54,61 +65,63 @@ func hear[T beacon | answer](ctx context.Context, r *replica, take func(T) error
 	return nil
 }
 
-func (r *replica) sendBeacons(ctx context.Context, beacons *midplane.Sender, session uint64) error {
-	for interval := eagerBeacon; ; interval = min(interval+interval/4, calmBeacon) {
-		if err := beacons.Send(ctx, encode(beacon{session, r.now(), r.ownRank()})); err != nil {
-			return err
+func (f *follower) sendBeacons(ctx context.Context, beacons *midplane.Sender) (err error) {
+	for interval := eagerBeacon; err == nil; interval = min(interval+interval/4, calmBeacon) {
+		now, own := f.now(), f.ownRank()
+		data := encode(beacon{f.token, now, own, now - f.servedFrom})
+		if own.served() {
+			_ = beacons.Send(ctx, data) // the next Send fails alike
 		}
-		select {
-		case <-time.After(interval):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err = beacons.Send(ctx, data[:shortBeacon]); err == nil {
+			err = sleep(ctx, interval)
 		}
 	}
+	return err
 }
 
-// hearAnswers keeps the latest promise. A standby that is stuck begins no other
-// session when it is dismissed, and so costs no snapshot until it is well again.
-func (r *replica) hearAnswers(ctx context.Context, session uint64, latest *answer) error {
-	return hear(ctx, r, func(a answer) error {
+func (f *follower) hearAnswers(ctx context.Context) error {
+	return hear(ctx, f.replica, func(a answer) error {
 		switch {
-		case a.Session != session:
+		case a.Token != f.token:
 		case a.Leader == 0:
-			return errSessionOver
+			return errFeedOver
 		default:
-			*latest = a
+			f.promise.Store(&a)
 		}
 		return nil
 	})
 }
 
-// greet starts a session for each new name in a beacon, and keeps it alive. It
-// never waits for the service.
+// greet starts a feed for each new token in a beacon, and keeps it alive. It
+// never waits for the service. A standby that lags gets no answer.
 func (l *leader) greet(ctx context.Context) error {
 	answers, err := l.node.Datagrams(l.node.Addr().Mate(), l.beaconService())
 	if err != nil {
 		return err
 	}
 	defer l.closeLater(answers)
-	s := &session{ctx: ctx, end: func() {}}
-	silence := time.AfterFunc(maxSilence, s.end)
+	s := &standby{ctx: ctx, dismiss: func() {}}
+	silence := time.AfterFunc(maxSilence, s.dismiss)
 	defer func() { silence.Stop() }()
 	return hear(ctx, l.replica, func(b beacon) error {
-		if b.Session != s.name {
+		if b.Token != s.token {
 			silence.Stop()
-			s.end()
-			s = newSession(ctx, b.Session)
-			silence = time.AfterFunc(maxSilence, s.end)
+			s.dismiss()
+			s = newStandby(ctx, b.Token)
+			silence = time.AfterFunc(maxSilence, s.dismiss)
 			select {
-			case <-l.greeted: // it has just been ended
+			case <-l.greeted: // it has just been dismissed
 			default:
 			}
 			l.greeted <- s
 		}
-		a := answer{Session: b.Session, SentAt: b.SentAt}
-		if l.promise(s) {
-			silence.Reset(maxSilence)
+		silence.Reset(maxSilence)
+		a := answer{Token: b.Token, SentAt: b.SentAt}
+		if step := l.step.Load(); l.promise(step) {
 			a.Leader = l.id
+			defer nudge(step.promised)
+		} else if s.ctx.Err() == nil {
+			return nil
 		}
 		_ = answers.TrySend(encode(a)) // the next beacon brings another
 		return nil
@@ -116,13 +129,13 @@ func (l *leader) greet(ctx context.Context) error {
 }
 
 // promise reports whether the active is now bound to wait for the standby. It
-// looks again, since whoever saw the session end may have read the old time.
-func (l *leader) promise(s *session) bool {
-	if s.ctx.Err() == nil {
+// looks again, since whoever saw the lockstep end may have read the old time.
+func (l *leader) promise(step *lockstep) bool {
+	if step.holds() {
 		l.bind()
 	}
-	return s.ctx.Err() == nil
+	return step.holds()
 }
 
 // bind has the active consume nothing without a standby for a lease from now.
-func (l *leader) bind() { l.promisedUntil.Store(int64(l.now() + lease)) }
+func (l *leader) bind() { l.promisedUntil.Store(int64(l.now() + l.limits.lease)) }

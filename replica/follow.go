@@ -3,27 +3,19 @@ package replica
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 
 	"github.com/midplane-net/midplane"
 )
 
-var errSessionOver = errors.New("replica: the session is over")
-
-// A follower is the standby's part in one session. Each session has a service of
-// its own, so that only the standby that has its snapshot can confirm its records.
+// A follower is the standby's part in one feed.
 type follower struct {
-	*replica
-	stream, last uint64 // of the latest message
-	parts        bytes.Buffer
-	restored     bool
-	leader       uint64 // that the snapshot came from
-	whole        bool   // by the word of a standby that hands its state back
-	recalledIn   uint32 // the term of an active that wants the state
+	intake
+	token   uint64
+	promise atomic.Pointer[answer] // the latest
 }
 
 func (r *replica) follow(ctx context.Context) error {
@@ -33,108 +25,88 @@ func (r *replica) follow(ctx context.Context) error {
 	}
 	defer r.closeLater(beacons)
 	for {
-		if err := (&follower{replica: r}).run(ctx, beacons); !errors.Is(err, errSessionOver) {
+		f := &follower{intake: intake{replica: r}, token: rand.Uint64()}
+		if err := f.run(ctx, beacons); !errors.Is(err, errFeedOver) {
 			return err
 		}
 	}
 }
 
-func (f *follower) run(ctx context.Context, beacons *midplane.Sender) error {
-	name := rand.Uint64()
-	records, err := f.node.Listen(sessionService(name))
+// run asks for no other feed while the service is busy, so a standby that is stuck
+// costs no snapshot until it is well again. Its beacons go on meanwhile, or an
+// active that wants its state would take it for dead.
+func (f *follower) run(role context.Context, beacons *midplane.Sender) error {
+	feed, err := f.node.Listen(feedService(f.token))
 	if err != nil {
 		return err
 	}
-	defer func() { _ = records.Close() }()
+	defer func() { _ = feed.Close() }()
 
-	session, end := context.WithCancelCause(ctx)
-	var promise answer
 	var helpers sync.WaitGroup
-	helpers.Go(func() { end(f.sendBeacons(session, beacons, name)) })
-	helpers.Go(func() { end(f.hearAnswers(session, name, &promise)) })
-	for m, err := range records.Messages(session) {
+	defer helpers.Wait()
+	alive, silence := context.WithCancel(role)
+	defer silence()
+	ctx, end := context.WithCancelCause(role)
+	defer end(nil)
+	helpers.Go(func() { end(f.sendBeacons(alive, beacons)) })
+	helpers.Go(func() { end(f.hearAnswers(ctx)) })
+
+	recall, err := f.takeUntilRecall(ctx, feed)
+	if promise := f.promise.Load(); promise != nil && f.restored && promise.Leader == f.leader {
+		f.wholeUntil = promise.SentAt + f.limits.lease
+	}
+	if err == nil {
+		helpers.Go(func() { end(f.awaitOtherActive(ctx, feed)) })
+		err = f.handBack(ctx, recall.Term)
+	}
+	return reason(ctx, err)
+}
+
+// takeUntilRecall takes the feed until an active asks for the state.
+func (f *follower) takeUntilRecall(ctx context.Context, feed *midplane.Receiver) (midplane.Message, error) {
+	for m, err := range feed.Messages(ctx) {
+		if m.From == f.node.Addr().Mate() && bytes.Equal(m.Data, []byte{kindRecall}) {
+			return m, feed.Ack(m)
+		}
 		if err := f.take(m, err); err != nil {
-			end(err)
-			break // a record that is not applied is never confirmed
+			return m, err // a record that is not applied is never confirmed
 		}
 	}
-	helpers.Wait()
-	if f.restored && promise.Leader == f.leader {
-		f.wholeUntil = promise.SentAt + lease
-	}
-	if f.recalledIn != 0 {
-		return f.handBack(ctx, name, f.recalledIn)
-	}
-	return context.Cause(session)
+	return midplane.Message{}, errFeedOver
 }
 
-// take takes an item of the session's stream.
-func (f *follower) take(m midplane.Message, err error) error {
-	switch _, gap := errors.AsType[*midplane.GapError](err); {
-	case gap:
-		return errSessionOver
-	case err != nil:
-		return err
-	case m.From != f.node.Addr().Mate():
-		return nil
-	case bytes.Equal(m.Data, []byte{kindRecall}):
-		f.recalledIn = m.Term
-		return errSessionOver
-	// A repeat from a new daemon, or a new run of the active.
-	case m.ID != f.last+1, f.last > 0 && m.Stream != f.stream:
-		return errSessionOver
-	case len(m.Data) == 0:
-		return errMalformed
-	}
-	f.stream, f.last = m.Stream, m.ID
-	switch kind, body := m.Data[0], m.Data[1:]; kind {
-	case kindPart:
-		f.parts.Write(body)
-	case kindEnd:
-		return f.restore(body, m.Term)
-	case kindRecords:
-		return f.apply(m.Data)
-	case kindLongRun:
-		run := f.parts.Bytes()
-		f.parts = bytes.Buffer{}
-		return f.apply(run)
-	case kindWhole:
-		f.whole = true
-	}
-	return nil
-}
-
-// restore replaces the state only once the snapshot is whole, so that the state
-// is consistent whenever the active dies.
-func (f *follower) restore(end []byte, term uint32) (err error) {
-	if len(end) < 8 {
-		return errMalformed
-	}
-	if f.marks, err = parseMarks(end[8:]); err != nil {
-		return err
-	}
-	if err := f.service.Restore(&f.parts); err != nil {
-		return fmt.Errorf("replica: restore: %w", err)
-	}
-	f.parts, f.restored, f.leader, f.wholeUntil = bytes.Buffer{}, true, binary.BigEndian.Uint64(end), 0
-	f.rank.Store(uint64(standbyRank(term)))
-	return nil
-}
-
-func (f *follower) apply(run []byte) error {
-	if len(run) < runHeaderSize {
-		return errMalformed
-	}
-	for rest := run[runHeaderSize:]; len(rest) > 0; {
-		length, prefix := binary.Uvarint(rest)
-		if prefix <= 0 || length > uint64(len(rest)-prefix) {
-			return errMalformed
-		}
-		if err := f.service.Apply(rest[prefix:][:length]); err != nil {
+// awaitOtherActive ends the feed if the active that asked has no more use for it.
+// Only what is left of its predecessor's stream does not show that.
+func (f *follower) awaitOtherActive(ctx context.Context, feed *midplane.Receiver) error {
+	for m, err := range feed.Messages(ctx) {
+		if gap, ok := errors.AsType[*midplane.GapError](err); ok {
+			m.Stream = gap.Stream
+		} else if err != nil {
 			return err
 		}
-		rest = rest[prefix+int(length):]
+		if m.Stream != f.stream {
+			break
+		}
 	}
-	f.marks.set(binary.BigEndian.Uint64(run[1:]), binary.BigEndian.Uint64(run[9:]))
-	return nil
+	return errFeedOver
+}
+
+// handBack sends the state to an active that has asked for it in that term.
+func (f *follower) handBack(ctx context.Context, term uint32) error {
+	var messages [][]byte
+	if f.wholeFor(term, f.now()) {
+		messages = append(messages, []byte{kindWhole})
+	}
+	f.wholeUntil = 0 // that active has promised nothing
+	state, err := f.snapshot(0)
+	if err != nil {
+		return err
+	}
+	feed, err := f.connect(f.token)
+	if err != nil {
+		return err
+	}
+	defer f.closeLater(feed)
+	_ = deliver(ctx, feed, append(messages, state...)...) // if it fails, the active asks again
+	return errFeedOver
 }

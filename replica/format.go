@@ -8,7 +8,7 @@ import (
 	"slices"
 )
 
-// Each message of a session begins with one of these.
+// Each message of a feed begins with one of these.
 const (
 	kindPart    = iota // of a snapshot, or of a long run
 	kindEnd            // of the snapshot: the leader's id, and the marks

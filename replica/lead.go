@@ -14,39 +14,51 @@ import (
 )
 
 const (
-	batchSize = 1024
+	batchSize = 256
 	// A run of records is sent once it has this many bytes.
 	runSize = 8 << 10
 )
 
 // A leader is the active's part. Four goroutines share it: serve handles messages,
 // confirm consumes them once the standby has their records, greet hears the
-// standby's beacons, and protect runs its sessions.
+// standby's beacons, and protect looks after the standby.
 type leader struct {
 	*replica
 	id      uint64 // tells its promises from those of an earlier process
 	inbox   *midplane.Receiver
+	window  *window
 	handled chan struct{} // nudges confirm
-	greeted chan *session // from greet to protect
+	greeted chan *standby // from greet to protect
 
-	mu      sync.Mutex
-	session *session // nil while there is no standby
-	last    midplane.Message
-	run     []byte
-	record  []byte
+	mu           sync.Mutex // also held around each call of the service
+	standby      *standby   // nil while there is none
+	strikes      int
+	benchedUntil time.Duration
+	inHand       inHand
+	run          []byte
+	record       []byte
 }
 
-func (r *replica) lead(ctx context.Context, term uint32) (err error) {
-	l := &leader{replica: r, id: rand.Uint64() | 1, handled: make(chan struct{}, 1), greeted: make(chan *session, 1)}
+// inHand describes the messages that are handled, and that confirm has yet to see.
+type inHand struct {
+	count int
+	since time.Duration
+	last  midplane.Message
+}
+
+// lead serves in a term that began at that time.
+func (r *replica) lead(ctx context.Context, term uint32, began time.Duration) (err error) {
+	l := &leader{replica: r, id: rand.Uint64() | 1, window: newWindow(), handled: make(chan struct{}, 1), greeted: make(chan *standby, 1)}
+	defer r.step.Store(nil)
 	r.service.Protected(false)
-	unbroken := r.wholeFor(term-1) || r.wholeFor(term) // no other term lies between
+	unbroken := r.wholeFor(term-1, began) || r.wholeFor(term, began) // no other term lies between
 	if !unbroken {
 		if err := r.recoverState(ctx); err != nil {
 			return err
 		}
 	}
-	r.rank.Store(uint64(activeRank(term)))
-	r.wholeUntil = math.MaxInt64
+	r.rank.Store(uint64(servedRank(term)))
+	r.servedFrom, r.wholeUntil = r.now(), math.MaxInt64
 	if l.inbox, err = r.node.Listen(r.name); err != nil {
 		return err
 	}
@@ -61,15 +73,25 @@ func (r *replica) lead(ctx context.Context, term uint32) (err error) {
 	helpers.Go(func() { fail(l.confirm(ctx)) })
 	helpers.Go(func() { fail(l.greet(ctx)) })
 	helpers.Go(func() { fail(l.protect(ctx)) })
-	fail(l.serve(ctx))
-	helpers.Wait()
-	return context.Cause(ctx)
+	defer helpers.Wait()
+	defer fail(nil)
+	return reason(ctx, l.serve(ctx))
+}
+
+func (l *leader) locked(f func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f()
 }
 
 func (l *leader) serve(ctx context.Context) error {
 	batch := make([]midplane.Message, batchSize)
 	for {
-		n, err := l.inbox.Receive(ctx, batch)
+		room, err := l.window.room(ctx)
+		if err != nil {
+			return err
+		}
+		n, err := l.inbox.Receive(ctx, batch[:min(room, batchSize)])
 		l.mu.Lock()
 		if gap, ok := errors.AsType[*midplane.GapError](err); ok {
 			l.service.Missed(gap)
@@ -81,29 +103,27 @@ func (l *leader) serve(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		l.nudge()
-	}
-}
-
-func (l *leader) nudge() {
-	select {
-	case l.handled <- struct{}{}:
-	default:
+		nudge(l.handled)
+		l.yield()
 	}
 }
 
 func (l *leader) handle(batch []midplane.Message) error {
+	if l.window.taken(len(batch)); l.inHand.count == 0 {
+		l.inHand.since = l.now()
+	}
 	for rest := batch; len(rest) > 0; {
-		n, err := l.handleRun(rest)
+		// The standby shows progress only between runs, so they follow its pace.
+		n, err := l.handleRun(rest[:min(len(rest), int(l.window.size.Load()))])
 		if err != nil {
 			return err
 		}
 		if len(l.run) > runHeaderSize {
-			l.session.shipRun(l.run)
+			l.ship(l.run)
 		}
 		rest = rest[n:]
 	}
-	l.last = batch[len(batch)-1]
+	l.inHand.count, l.inHand.last = l.inHand.count+len(batch), batch[len(batch)-1]
 	return nil
 }
 
@@ -137,46 +157,43 @@ func (l *leader) confirm(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		last, err := l.secure(ctx)
-		if err != nil {
+		var round inHand
+		if l.locked(func() { round, l.inHand.count = l.inHand, 0 }); round.count == 0 {
+			continue
+		}
+		if err := l.secure(ctx); err != nil {
 			return err
 		}
-		if err := l.inbox.Ack(last); err != nil {
+		if err := l.inbox.Ack(round.last); err != nil {
 			return err
 		}
+		l.window.consumed(round.count, l.now()-round.since)
 	}
 }
 
-// secure returns the last message handled, once the standby has its record, or
-// no standby can still believe that it has every record.
-func (l *leader) secure(ctx context.Context) (midplane.Message, error) {
-	s, last := l.progress()
-	if s != nil && s.flush() {
-		return last, nil
+// secure returns once the standby has the records of all that was handled, or no
+// standby can still believe that it has every record.
+func (l *leader) secure(ctx context.Context) error {
+	step := l.step.Load()
+	if step.flush() {
+		return nil
 	}
-	// Later promises do not count, since their sessions begin with a snapshot that
-	// has the record. A standby that keeps failing would draw them without end.
+	// Later promises do not count, since a lockstep begins with every record. A
+	// standby that keeps failing would draw them without end.
 	promised := time.Duration(l.promisedUntil.Load())
-	if s == nil && l.now() >= promised {
-		return last, ctx.Err()
+	if step == nil && l.now() >= promised {
+		return ctx.Err()
 	}
-	for ; l.now() < promised && ctx.Err() == nil; time.Sleep(eagerBeacon) {
-		if s, _ := l.progress(); s != nil && s.flush() {
-			return last, nil
+	for l.now() < promised && sleep(ctx, eagerBeacon) == nil {
+		if l.step.Load().flush() {
+			return nil
 		}
 	}
-	if s != nil {
+	if step != nil {
 		select {
-		case <-s.dropped:
+		case <-step.dropped:
 		case <-ctx.Done():
 		}
 	}
-	return last, cmp.Or(ctx.Err(), l.checkActive())
-}
-
-// progress returns the session, if there is one, and the last message handled.
-func (l *leader) progress() (*session, midplane.Message) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.session, l.last
+	return cmp.Or(ctx.Err(), l.checkActive())
 }

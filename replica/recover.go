@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/midplane-net/midplane"
@@ -20,27 +21,6 @@ var (
 	// gone on from it.
 	ErrStale = errors.New("replica: the state may lack what an earlier active consumed")
 )
-
-// lease is how long an answer to a beacon binds the active. It outlasts a
-// takeover from one that hangs, at the default hang timeout.
-const lease = 2 * time.Second
-
-// A rank orders copies of the state: by the term that they are from, and within
-// it the active's above the standby's. Zero is no state.
-type rank uint64
-
-func standbyRank(term uint32) rank { return rank(term) << 1 }
-func activeRank(term uint32) rank  { return standbyRank(term) | 1 }
-func (r rank) term() uint32        { return uint32(r >> 1) }
-
-func (r *replica) ownRank() rank { return rank(r.rank.Load()) }
-
-func (r *replica) now() time.Duration { return time.Since(r.began) }
-
-// wholeFor reports whether the state has all that was consumed in that term.
-func (r *replica) wholeFor(term uint32) bool {
-	return r.now() < r.wholeUntil && r.ownRank().term() == term
-}
 
 // recoverState readies a state that is not known to be whole. It takes the better
 // of the two copies, and unless that is whole, has the service decide.
@@ -61,47 +41,51 @@ func (r *replica) recoverState(ctx context.Context) error {
 	return nil
 }
 
-// recall takes the standby's state if that ranks higher, as when the active's
+// recall takes the standby's state if that is the newer, as when the active's
 // process has restarted. Otherwise the next snapshot would overwrite it.
 func (r *replica) recall(ctx context.Context) (whole bool, err error) {
 	for {
 		b, err := r.awaitBeacon(ctx)
-		if err != nil || b.Rank <= r.ownRank() {
+		if err != nil || !r.outranked(b) {
 			return false, err
 		}
-		if whole, err := r.fetch(ctx, b.Session); !errors.Is(err, errSessionOver) {
+		if whole, err := r.fetch(ctx, b.Token); !errors.Is(err, errFeedOver) {
 			return whole, err
 		}
 	}
 }
 
-// awaitBeacon returns the zero beacon if there is no standby.
-func (r *replica) awaitBeacon(ctx context.Context) (first beacon, err error) {
+// awaitBeacon returns the zero beacon if there is no standby. Where the age of
+// the mate's state matters, it waits for a few in case the one with it was lost.
+func (r *replica) awaitBeacon(ctx context.Context) (latest beacon, err error) {
 	peers, err := r.node.Peers()
 	if !slices.ContainsFunc(peers, func(p inspect.Peer) bool { return p.Addr == r.node.Addr().Mate() && p.Up }) {
-		return first, err
+		return latest, err
 	}
-	waiting, cancel := context.WithTimeout(ctx, lease)
+	waiting, cancel := context.WithTimeout(ctx, 2*maxSilence)
 	defer cancel()
+	tries := 5
 	err = hear(waiting, r, func(b beacon) error {
-		first = b
-		cancel()
+		if latest, tries = b, tries-1; tries == 0 || b.Age != 0 || !b.Rank.served() || !r.ownRank().served() {
+			cancel()
+		}
 		return nil
 	})
 	if waiting.Err() != nil {
 		err = ctx.Err()
 	}
-	return first, err
+	return latest, err
 }
 
-// fetch follows a session the other way, for its snapshot alone.
-func (r *replica) fetch(ctx context.Context, session uint64) (whole bool, err error) {
-	parts, err := r.node.Listen(sessionService(session))
+// fetch takes a feed the other way, for its snapshot alone. It waits for as long
+// as the standby is alive and on that feed: its state is all that there is.
+func (r *replica) fetch(ctx context.Context, token uint64) (whole bool, err error) {
+	feed, err := r.node.Listen(feedService(token))
 	if err != nil {
 		return false, err
 	}
-	defer func() { _ = parts.Close() }()
-	request, err := r.node.Connect(r.node.Addr().Mate(), sessionService(session))
+	defer func() { _ = feed.Close() }()
+	request, err := r.connect(token)
 	if err != nil {
 		return false, err
 	}
@@ -110,42 +94,31 @@ func (r *replica) fetch(ctx context.Context, session uint64) (whole bool, err er
 		return false, err
 	}
 
+	var watching sync.WaitGroup
+	defer watching.Wait()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	stall := time.AfterFunc(maxStall, func() { fail(errSessionOver) })
-	defer stall.Stop()
-	f := &follower{replica: r}
-	for m, err := range parts.Messages(ctx) {
-		if err := f.take(m, err); err != nil {
-			fail(err)
-			break
+	silence := time.AfterFunc(r.limits.stall, func() { fail(errFeedOver) })
+	defer silence.Stop()
+	watching.Go(func() {
+		fail(hear(ctx, r, func(b beacon) error {
+			if silence.Reset(r.limits.stall); b.Token != token {
+				return errFeedOver
+			}
+			return nil
+		}))
+	})
+	in := &intake{replica: r}
+	for m, err := range feed.Messages(ctx) {
+		if err := in.take(m, err); err != nil {
+			return false, reason(ctx, err)
 		}
-		if f.restored {
-			return f.whole, parts.Ack(m)
+		if in.restored {
+			return in.whole, feed.Ack(m)
 		}
-		stall.Reset(maxStall)
+		silence.Reset(r.limits.stall)
 	}
 	return false, context.Cause(ctx)
-}
-
-// handBack sends the state to an active that has asked for it in that term.
-func (r *replica) handBack(ctx context.Context, session uint64, term uint32) (err error) {
-	whole := r.wholeFor(term)
-	r.wholeUntil = 0 // that active has promised nothing
-	s := newSession(ctx, session)
-	defer s.end()
-	if s.records, err = r.node.Connect(r.node.Addr().Mate(), sessionService(session)); err != nil {
-		return err
-	}
-	defer r.closeLater(s.records)
-	if whole {
-		s.ship([]byte{kindWhole})
-	}
-	if err := r.shipState(s, 0); err != nil {
-		return err
-	}
-	s.flush() // if it fails, the active asks again
-	return errSessionOver
 }
 
 // checkActive comes before going on alone, since the mate's silence may also mean

@@ -28,7 +28,8 @@ import (
 const replayPause = 100 * time.Millisecond
 
 // A Service is the application's state on one processor. Its methods are never
-// called at the same time. An error from any ends [Run].
+// called at the same time. An error from any ends [Run]. None has a time limit: an
+// active that has waited 10 s for its standby goes on alone until that has caught up.
 type Service interface {
 	// Handle applies a message on the active. It appends to record what Apply
 	// needs to have the same effect, and returns that.
@@ -37,7 +38,7 @@ type Service interface {
 	Apply(record []byte) error
 
 	// Snapshot writes the whole state, for a mate that has just appeared.
-	// Messages wait until it has been sent. Restore replaces the state with it.
+	// Messages wait meanwhile. Restore replaces the state with it.
 	Snapshot(w io.Writer) error
 	Restore(r io.Reader) error
 
@@ -60,9 +61,24 @@ type Service interface {
 // fails while the standby does not have the state. A process that restarts on
 // the active takes the state back from the standby.
 func Run(ctx context.Context, node *midplane.Node, name string, s Service) error {
+	return run(ctx, node, name, s, limits{lease: 2 * time.Second, stall: 10 * time.Second, backlog: 64 << 20})
+}
+
+type limits struct {
+	// lease is how long an answer to a beacon binds the active. It outlasts a
+	// takeover from one that hangs, at the default hang timeout.
+	lease   time.Duration
+	stall   time.Duration // that the active waits for a standby in lockstep
+	backlog int           // bytes that it keeps for one that lags
+}
+
+// pause is how long the active waits for a lagging standby's next sign of progress.
+func (l limits) pause() time.Duration { return l.stall / 10 }
+
+func run(ctx context.Context, node *midplane.Node, name string, s Service, limits limits) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	r := &replica{node: node, name: name, service: s, began: time.Now()}
+	r := &replica{node: node, name: name, service: s, limits: limits, began: time.Now()}
 	defer r.closing.Wait()
 	unhook, err := node.OnSwitchover(midplane.SwitchoverHooks{Leaving: r.mayLeave})
 	if err != nil {
@@ -86,15 +102,16 @@ func Run(ctx context.Context, node *midplane.Node, name string, s Service) error
 			continue
 		}
 		current = state
+		changed := r.now() // since stop waits for the service
 		stop()
 		switch state.Role {
 		case midplane.Starting: // a new daemon may count terms afresh
 			r.wholeUntil = 0
 		case midplane.Standby: // which may yet take back a role that it has offered
-			r.wholeUntil = min(r.wholeUntil, r.now()+lease)
+			r.wholeUntil = min(r.wholeUntil, changed+limits.lease)
 		default:
 		}
-		stop = r.start(ctx, fail, state)
+		stop = r.start(ctx, fail, state, changed)
 	}
 	return nil
 }
@@ -104,23 +121,28 @@ type replica struct {
 	node    *midplane.Node
 	name    string
 	service Service
+	limits  limits
 	marks   marks
 	closing sync.WaitGroup
 	began   time.Time
 
 	rank atomic.Uint64
+	// servedFrom is when this process last began to serve.
+	servedFrom time.Duration
 	// Until wholeUntil, nothing is consumed in the state's term that it lacks.
 	wholeUntil time.Duration
 	// Until promisedUntil, a standby may believe that of its own.
 	promisedUntil atomic.Int64
-	// protector is the session whose standby has the state, if there is one.
-	protector atomic.Pointer[session]
+	protected     atomic.Bool // as the service was last told
+	// step is the active's lockstep with its standby, until the service knows of its end.
+	step atomic.Pointer[lockstep]
 }
 
+func (r *replica) now() time.Duration { return time.Since(r.began) }
+
 // mayLeave fails a planned switchover that would lose state.
-func (r *replica) mayLeave(ctx context.Context) error {
-	s := r.protector.Load()
-	if s == nil || s.records.Send(ctx, []byte{kindProbe}) != nil || !s.flush() {
+func (r *replica) mayLeave(context.Context) error {
+	if step := r.step.Load(); !r.protected.Load() || !step.send([]byte{kindProbe}) || !step.flush() {
 		return fmt.Errorf("the standby does not have the state of %q", r.name)
 	}
 	return nil
@@ -132,10 +154,10 @@ func (r *replica) closeLater(s *midplane.Sender) {
 }
 
 // start plays a role until stop, which waits for it to finish.
-func (r *replica) start(ctx context.Context, fail func(error), state midplane.RoleState) (stop func()) {
+func (r *replica) start(ctx context.Context, fail func(error), state midplane.RoleState, began time.Duration) (stop func()) {
 	play := r.follow
 	if state.Role == midplane.Active {
-		play = func(ctx context.Context) error { return r.lead(ctx, state.Term) }
+		play = func(ctx context.Context) error { return r.lead(ctx, state.Term, began) }
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
@@ -148,13 +170,10 @@ func (r *replica) start(ctx context.Context, fail func(error), state midplane.Ro
 			}
 			if errors.Is(err, midplane.ErrDaemonRestarted) {
 				r.wholeUntil = 0
-			} else if ctx.Err() == nil && !errors.Is(err, midplane.ErrNotActive) {
+			} else if !interrupted(ctx, err) && !errors.Is(err, midplane.ErrNotActive) {
 				fail(err)
 			}
-			select {
-			case <-time.After(replayPause):
-			case <-ctx.Done():
-			}
+			_ = sleep(ctx, replayPause)
 		}
 	}()
 	return func() {
@@ -170,4 +189,32 @@ func (r *replica) beaconService() string {
 	return fmt.Sprintf("midplane/replica/beacon/%016x", hash.Sum64())
 }
 
-func sessionService(name uint64) string { return fmt.Sprintf("midplane/replica/session/%016x", name) }
+// interrupted reports whether err says no more than that ctx has ended.
+func interrupted(ctx context.Context, err error) bool {
+	return ctx.Err() != nil && errors.Is(err, ctx.Err())
+}
+
+// reason returns err, or else why ctx has interrupted the work. An error of the
+// service may have left the state in pieces, so nothing that came first hides it.
+func reason(ctx context.Context, err error) error {
+	if interrupted(ctx, err) {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+// nudge wakes whoever waits on c, now or next.
+func nudge(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
