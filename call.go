@@ -89,7 +89,7 @@ func (s *Sender) outwait(ctx context.Context, c *call.Call, id uint64) error {
 	if !sleep(ctx, quickCall) {
 		return ctx.Err()
 	}
-	if err := s.backend.Wait(ctx, func() bool { return s.settled(id) }); err != nil {
+	if err := s.backend.Wait(ctx, func() bool { return s.passed(id) }); err != nil {
 		return err
 	}
 	if c.Settled(s.Stream()); sleep(ctx, call.Grace) {
@@ -98,16 +98,9 @@ func (s *Sender) outwait(ctx context.Context, c *call.Call, id uint64) error {
 	return ctx.Err()
 }
 
-// sleep reports whether the time has passed before ctx has ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
+// passed reports whether every receiver has consumed a message, or never will.
+func (s *Sender) passed(id uint64) bool {
+	return s.words.Settled.Load() > id || s.is(control.StateEnded)
 }
 
 // A caller listens for a node's replies, from its first call on.

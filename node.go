@@ -1,6 +1,7 @@
 package midplane
 
 import (
+	"context"
 	"errors"
 	"io"
 	"maps"
@@ -23,8 +24,9 @@ type Node struct {
 	addr     Addr
 
 	caller  caller
-	replier replier
-	closed  chan struct{}
+	replier *replier
+	life    context.Context // ends as it closes
+	end     context.CancelCauseFunc
 	helpers sync.WaitGroup
 
 	mu      sync.Mutex
@@ -55,7 +57,10 @@ func Open(config Config) (*Node, error) {
 }
 
 func newNode(b backend.Node, r registry, addr Addr) *Node {
-	return &Node{backend: b, registry: r, addr: addr, closed: make(chan struct{}), handles: map[io.Closer]struct{}{}}
+	n := &Node{backend: b, registry: r, addr: addr, handles: map[io.Closer]struct{}{}}
+	n.life, n.end = context.WithCancelCause(context.Background())
+	n.replier = newReplier(n)
+	return n
 }
 
 // Addr returns this processor's address.
@@ -155,14 +160,14 @@ func (n *Node) untrack(handle io.Closer) {
 // [Sender.Close] does.
 func (n *Node) Close() (err error) {
 	n.closing.Do(func() {
+		n.replier.close()
 		n.mu.Lock()
 		handles := slices.Collect(maps.Keys(n.handles))
 		n.handles = nil
 		n.mu.Unlock()
-		close(n.closed)
+		n.end(ErrClosed)
 		// Senders go first, since they may be waiting for this node's own receivers.
 		err = errors.Join(closeAll[*Sender](handles), closeAll[*Receiver](handles))
-		n.replier.close()
 		n.helpers.Wait()
 		err = errors.Join(err, n.backend.Close())
 	})

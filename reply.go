@@ -1,24 +1,19 @@
 package midplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/midplane-net/midplane/internal/call"
-	"github.com/midplane-net/midplane/internal/control"
 )
-
-// Replies are held only as long as a caller might still wait, and a connection
-// for them is closed once it has gone unused for that long.
-const replyHold = 10 * time.Second
 
 // requests are a Receiver's messages that await a reply.
 type requests struct {
 	mu   sync.Mutex
-	open []request // in order
+	open []request
 }
 
 type request struct {
@@ -37,9 +32,13 @@ func (q *requests) note(m *Message, shared bool) {
 	if shared {
 		unanswered = call.Left
 	}
+	q.add(request{from, m.position, m.inboxID, unanswered})
+}
+
+func (q *requests) add(r request) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.open = append(q.open, request{from, m.position, m.inboxID, unanswered})
+	q.open = append(q.open, r)
 }
 
 // take removes m, if it is open.
@@ -68,6 +67,10 @@ func (q *requests) takeFirst(chosen func(request) bool) (request, bool) {
 
 // Reply answers a message that has Request set: with data, or if failure is not
 // nil with its text. A request that is consumed unanswered gets [ErrNoReply].
+// If Reply fails, the request can still be answered.
+//
+// Reply waits only while megabytes of replies are on their way. It gives up on a
+// caller that takes none of them for 2 s, which then has [ErrOutcomeUnknown].
 func (r *Receiver) Reply(ctx context.Context, request Message, data []byte, failure error) error {
 	status := call.Replied
 	if failure != nil {
@@ -76,14 +79,18 @@ func (r *Receiver) Reply(ctx context.Context, request Message, data []byte, fail
 	if err := tooLarge(len(data), MaxMessage-call.ReplyHeaderSize); err != nil {
 		return err
 	}
-	if err := r.node.awaitDaemon(ctx); err != nil {
+	if err := cmp.Or(ctx.Err(), r.node.awaitDaemon(ctx)); err != nil {
 		return err
 	}
 	open, ok := r.requests.take(&request)
 	if !ok {
 		return errors.New("midplane: the message is no request, or is already answered or consumed")
 	}
-	return r.node.replier.send(r.node, open.ReturnAddress, status, data, func(s *Sender, reply []byte) error { return s.Send(ctx, reply) })
+	err := r.node.replier.send(ctx, open.Destination, open.Reply(status, data))
+	if err != nil {
+		r.requests.add(open)
+	}
+	return err
 }
 
 // ignoreRequests answers the requests up to position that the application has
@@ -93,81 +100,7 @@ func (r *Receiver) ignoreRequests(position uint32) {
 	for open, ok := r.requests.takeFirst(over); ok; open, ok = r.requests.takeFirst(over) {
 		if open.inboxID == r.inboxID && !r.inbox.Lapsed.Load() {
 			// If this fails, the caller finds the outcome unknown.
-			_ = r.node.replier.send(r.node, open.ReturnAddress, open.unanswered, nil, (*Sender).TrySend)
+			_ = r.node.replier.send(impatient, open.Destination, open.Reply(open.unanswered, nil))
 		}
 	}
-}
-
-// A replier keeps a node's connections to those who call it.
-type replier struct {
-	mu    sync.Mutex
-	conns map[call.Destination]*replyConn
-}
-
-type replyConn struct {
-	*Sender
-	used  bool // since the last look
-	timer *time.Timer
-}
-
-func (p *replier) send(n *Node, to call.ReturnAddress, status call.Status, data []byte, send func(*Sender, []byte) error) (err error) {
-	reply := to.Reply(status, data)
-	for range 2 { // a connection ends with the role that it was opened in
-		var conn *replyConn
-		if conn, err = p.connect(n, to.Destination); err != nil {
-			return err
-		}
-		if err = send(conn.Sender, reply); err == nil || !conn.is(control.StateShut) {
-			break
-		}
-		p.retire(to.Destination, conn, true)
-	}
-	return err
-}
-
-func (p *replier) connect(n *Node, route call.Destination) (*replyConn, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	conn := p.conns[route]
-	if conn == nil {
-		sender, err := n.connectQuietly(route.Addr, route.Service(), WithHoldTime(replyHold), WithPriority(Elevated))
-		if err != nil {
-			return nil, err
-		}
-		conn = &replyConn{Sender: sender}
-		conn.timer = time.AfterFunc(replyHold, func() { p.retire(route, conn, false) })
-		if p.conns == nil {
-			p.conns = map[call.Destination]*replyConn{}
-		}
-		p.conns[route] = conn
-	}
-	conn.used = true
-	return conn, nil
-}
-
-// retire closes a connection that is broken, or unused since the last look.
-func (p *replier) retire(route call.Destination, conn *replyConn, broken bool) {
-	p.mu.Lock()
-	if conn.used && !broken && !conn.is(control.StateShut) {
-		conn.used = false
-		conn.timer.Reset(replyHold)
-		p.mu.Unlock()
-		return
-	}
-	conn.timer.Stop()
-	if p.conns[route] == conn {
-		delete(p.conns, route)
-	}
-	p.mu.Unlock()
-	_ = conn.Close()
-}
-
-// close follows that of the node's senders.
-func (p *replier) close() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, conn := range p.conns {
-		conn.timer.Stop()
-	}
-	p.conns = nil
 }

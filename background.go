@@ -1,0 +1,52 @@
+package midplane
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/midplane-net/midplane/internal/control"
+)
+
+// openQuietly opens a stream for the node's own use.
+func (n *Node) openQuietly(spec control.SenderSpec) (*Sender, error) {
+	return n.openSender(spec, []Option{func(o *options) { o.quiet = true }})
+}
+
+// closeLater closes a quiet stream without waiting for it.
+func (s *Sender) closeLater() { s.node.spawn(func() { _ = s.Close() }) }
+
+// sleep reports whether the time has passed before ctx has ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// A routine repeats a task for as long as that says that there is more to do.
+type routine struct {
+	node    *Node
+	period  time.Duration
+	task    func() (more bool)
+	running atomic.Bool
+}
+
+func (r *routine) start() {
+	if !r.running.Swap(true) {
+		r.node.spawn(r.run)
+	}
+}
+
+func (r *routine) run() {
+	for sleep(r.node.life, r.period) {
+		r.running.Store(false) // first, so that no start is missed
+		if !r.task() || r.running.Swap(true) {
+			return
+		}
+	}
+}

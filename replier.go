@@ -1,0 +1,83 @@
+package midplane
+
+import (
+	"context"
+	"errors"
+
+	"github.com/midplane-net/midplane/internal/backend"
+	"github.com/midplane-net/midplane/internal/call"
+	"github.com/midplane-net/midplane/internal/clock"
+	"github.com/midplane-net/midplane/internal/control"
+)
+
+// impatient is the context of a reply that may not wait.
+var impatient = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
+// A replier sends a node's replies.
+type replier struct {
+	call.Replier[replyConn]
+	node    *Node
+	changed backend.Bell
+	reviews routine
+}
+
+type replyConn struct{ *Sender }
+
+func (c replyConn) Progress() (uint64, bool) { return c.words.Settled.Load(), c.is(control.StateShut) }
+
+func (c replyConn) Release() { c.closeLater() }
+
+func newReplier(n *Node) *replier {
+	p := &replier{node: n}
+	p.reviews = routine{node: n, period: call.ReviewEvery, task: p.review}
+	p.Connect = func(spec control.SenderSpec) (replyConn, error) {
+		conn, err := n.openQuietly(spec)
+		return replyConn{conn}, err
+	}
+	return p
+}
+
+func (p *replier) send(ctx context.Context, to call.Destination, reply []byte) error {
+	route, err := p.Route(to, clock.Now())
+	if err != nil {
+		return err
+	}
+	p.reviews.start()
+	if route.Conn.TrySend(reply) == nil {
+		return nil
+	}
+	var verdict call.Verdict
+	decided := func() bool {
+		verdict = p.Defer(route, len(reply), clock.Now())
+		return verdict != call.Later
+	}
+	if err := p.changed.Wait(ctx, p.node.life, decided); err != nil {
+		return err
+	}
+	if verdict == call.Deferred {
+		p.node.spawn(func() {
+			// A connection ends with the role that it was opened in. After any
+			// other failure the caller is gone, or finds the outcome unknown.
+			err := route.Conn.Send(context.Background(), reply)
+			if p.Undefer(route, len(reply), clock.Now()); errors.Is(err, ErrNotActive) {
+				_ = p.send(context.Background(), to, reply)
+			}
+			p.changed.Ring()
+		})
+	}
+	return nil
+}
+
+func (p *replier) review() bool {
+	defer p.changed.Ring()
+	return p.Review(clock.Now())
+}
+
+// close waits for the deferred replies of callers that are taking them.
+func (p *replier) close() {
+	_ = p.changed.Wait(context.Background(), p.node.life, func() bool { return !p.Busy(clock.Now()) }) // nothing interrupts it
+}
