@@ -1,12 +1,12 @@
 package midplane
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/midplane-net/midplane/internal/call"
 	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/internal/snapshot"
 )
 
 // Errors to test for with [errors.Is].
@@ -40,7 +40,7 @@ var (
 	// ErrOutcomeUnknown means that a request may or may not have been handled.
 	ErrOutcomeUnknown = call.ErrOutcomeUnknown
 	// ErrCannotCatchUp means that a group sends faster than a mirror can take a snapshot.
-	ErrCannotCatchUp = errors.New("midplane: the mirror cannot catch up with its group")
+	ErrCannotCatchUp = snapshot.ErrCannotCatchUp
 	// ErrPermission means that this process may not connect to the daemon, or
 	// that the call is only for root and the daemon's user.
 	ErrPermission = control.ErrPermission
@@ -99,9 +99,6 @@ type GapError struct {
 	Stream      uint64
 	First, Last uint64 // message ids; see OpenEnded
 	Reason      string
-
-	snapshots uint64 // the token of the sender's source, if it has one
-	term      uint32 // in which the sender sends
 }
 
 // OpenEnded reports whether the receiver lost the stream without hearing how it

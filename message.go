@@ -67,5 +67,5 @@ func gapError(e *control.Envelope) error {
 	case e.First == e.End:
 		reason = "the end of the stream was not heard"
 	}
-	return &GapError{From: e.From, Stream: e.Stream, First: e.First, Last: e.End - 1, Reason: reason, snapshots: e.Snapshots, term: e.Authority.Term}
+	return &GapError{From: e.From, Stream: e.Stream, First: e.First, Last: e.End - 1, Reason: reason}
 }

@@ -1,13 +1,19 @@
 package midplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"log/slog"
+	"math/rand/v2"
 	"os"
 	"sync"
+	"time"
 
+	"github.com/midplane-net/midplane/internal/clock"
 	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/internal/snapshot"
+	"github.com/midplane-net/midplane/wire"
 )
 
 const mirrorBatch = 256
@@ -26,112 +32,189 @@ type Table interface {
 }
 
 // Mirror keeps a table equal to that of a group's publisher, until ctx ends or
-// something fails. The group must come from one logical node.
+// something fails.
 //
 // At first, and whenever this member has missed messages, it gets a snapshot from
 // the publisher's [SnapshotSource], and then the messages after exactly the last
 // that the snapshot covers. It sets those aside meanwhile, up to 64 MiB, and
 // fails with [ErrCannotCatchUp] past that. If the group has no source, the table
-// starts empty, and missed messages end it with the [*GapError].
+// starts empty with its first message, and missed messages end it with the [*GapError].
 //
-// A new publisher that resumes (see [WithResume]) needs no snapshot. Any other
-// starts the table afresh.
+// It follows one publisher, and after that one the next on the same processor or
+// on its logical node's active. One that resumes (see [WithResume]) needs no
+// snapshot. Any other starts the table afresh. Requests and other senders change
+// nothing, and a sender that is ignored is logged by [slog.Default]. A publisher
+// with snapshots displaces one without, and is followed by such only if it resumes.
 func (n *Node) Mirror(ctx context.Context, group string, table Table) error {
 	if err := n.awaitDaemon(ctx); err != nil {
 		return err
 	}
-	live, err := n.openReceiver(control.ReceiverSpec{Name: group, Group: true, Eager: true, PID: os.Getpid()})
+	live, err := n.openReceiver(control.ReceiverSpec{Name: group, Group: true, Eager: true, Ends: true, PID: os.Getpid()})
 	if err != nil {
 		return err
 	}
 	defer func() { _ = live.Close() }()
-	ctx, fail := context.WithCancelCause(ctx)
-	m := &mirror{node: n, table: table, fail: fail, stop: func() {}}
-	defer func() { m.stop() }()
-	fail(m.follow(ctx, live))
-	return context.Cause(ctx)
+	m := &mirror{node: n, live: live, stopFetch: func() {}}
+	m.Table, m.Random = table, rand.Uint64
+	m.Ignored = func(from Addr) {
+		slog.WarnContext(ctx, "midplane: a mirror ignores a sender that is not its publisher", "group", group, "from", from)
+	}
+	m.Tell = func(r *snapshot.Request) {
+		m.fetching.Go(func() { _ = m.request(m.ctx, r) }) // if it fails, a loss stays reported
+	}
+	m.ctx, m.fail = context.WithCancelCause(ctx)
+	err = m.follow()
+	if missed, ok := errors.AsType[*snapshot.MissedError](err); ok {
+		err = gapError(&missed.Envelope)
+	}
+	m.fail(err)
+	m.Close()
+	m.fetching.Wait()
+	return context.Cause(m.ctx)
 }
 
+// A mirror reads the group in its caller's goroutine, and each snapshot in others,
+// so that a slow table holds up neither the group nor a request.
 type mirror struct {
-	node  *Node
-	table Table
-	fail  func(error)
-	// session is the gap that began the session that is followed.
-	session GapError
-	stop    func() // catching up
+	snapshot.Mirror
+	node     *Node
+	live     *Receiver
+	ctx      context.Context
+	fail     func(error)
+	fetching sync.WaitGroup
 
-	// While behind, the table belongs to the goroutine that catches up, and
-	// messages go to the backlog.
-	mu      sync.Mutex
-	behind  bool
-	backlog backlog
-	// The table has the messages below next. A snapshot can be ahead of the stream.
-	next uint64
+	mu        sync.Mutex
+	taken     Message // the group's last item
+	fetch     *snapshot.Fetch
+	stopFetch func()
 }
 
-func (m *mirror) follow(ctx context.Context, live *Receiver) error {
+func (m *mirror) follow() (err error) {
 	batch := make([]Message, mirrorBatch)
-	for {
-		n, err := live.Receive(ctx, batch)
-		if gap, ok := errors.AsType[*GapError](err); ok {
-			err = m.begin(ctx, gap)
-		} else if err == nil {
-			if err = m.take(batch[:n]); err == nil {
-				err = live.Ack(batch[n-1])
+	for due := control.Never; err == nil; {
+		var last Message
+		if last, err = m.take(batch, due); err == nil {
+			due, err = m.Review(clock.Now())
+		}
+		if err == nil {
+			m.reconcile(&last)
+		}
+	}
+	return err
+}
+
+// take hands on the group's next items, if they come by then, and returns the last.
+func (m *mirror) take(batch []Message, by time.Duration) (last Message, err error) {
+	ctx, cancel := m.ctx, func() {}
+	if by != control.Never {
+		ctx, cancel = context.WithTimeout(ctx, by-clock.Now())
+	}
+	defer cancel()
+	n, err := m.live.Receive(ctx, batch)
+	switch _, noticed := errors.AsType[*GapError](err); {
+	case noticed:
+		notice, place := m.live.lastNotice()
+		if place.inboxID != m.taken.inboxID { // of a new daemon
+			m.Interrupt(clock.Now())
+		}
+		return place, m.Notice(&notice, clock.Now())
+	case errors.Is(err, context.DeadlineExceeded):
+		return m.taken, m.ctx.Err()
+	case err != nil:
+		return last, err
+	}
+	return batch[n-1], m.Receive(func(yield func(*snapshot.Message) bool) {
+		var next snapshot.Message
+		for i := range batch[:n] {
+			from := &batch[i]
+			next = snapshot.Message{Stream: from.Stream, ID: from.ID, Request: from.Request, Data: from.Data}
+			if next.Authority = (wire.Authority{Active: from.Role == Active, Term: from.Term}); !yield(&next) {
+				return
 			}
 		}
-		if err != nil {
+	})
+}
+
+// lastNotice returns all of the notice that Receive has just returned, and what to Ack.
+func (r *Receiver) lastNotice() (control.Envelope, Message) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.consumer.Envelope, Message{From: r.consumer.From, position: r.consumer.Position(), inboxID: r.inboxID}
+}
+
+// reconcile does what the state calls for. The group's reader says how far it has come.
+func (m *mirror) reconcile(taken *Message) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if taken != nil {
+		m.taken = *taken
+	}
+	state, fetch := m.State()
+	if state != snapshot.Asking && m.ctx.Err() == nil {
+		_ = m.live.Ack(m.taken) // if it is closed, its reader finds that
+	}
+	if fetch == m.fetch {
+		return
+	}
+	m.stopFetch()
+	if m.fetch = fetch; fetch != nil {
+		ctx, stop := context.WithCancel(m.ctx)
+		m.stopFetch = stop
+		m.fetching.Go(func() {
+			if err := m.load(ctx, fetch); errors.Is(err, ErrDaemonRestarted) {
+				fetch.Retry()
+			} else if err != nil && ctx.Err() == nil {
+				m.fail(err)
+			}
+			m.reconcile(nil)
+		})
+	}
+}
+
+// load returns nil once the fetch is over.
+func (m *mirror) load(ctx context.Context, f *snapshot.Fetch) error {
+	if err := m.node.awaitDaemon(ctx); err != nil {
+		return err
+	}
+	parts, err := m.node.Listen(f.Service())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = parts.Close() }()
+	m.fetching.Go(func() { m.ask(ctx, f) })
+	for part, err := range parts.Messages(ctx) {
+		if _, gap := errors.AsType[*GapError](err); err != nil && !gap {
+			return err
+		}
+		switch step, err := f.Receive(part.Stream, part.ID, part.Data); step {
+		case snapshot.More:
+		case snapshot.Whole:
+			return parts.Ack(part)
+		case snapshot.Void:
 			return err
 		}
 	}
-}
-
-// superseded recognises the last active, which may still be finishing its stream
-// when the next has begun.
-func (m *mirror) superseded(from Addr, term uint32) bool {
-	return from.Mate() == m.session.From && term < m.session.term
-}
-
-func (m *mirror) take(messages []Message) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for i := range messages {
-		switch message := &messages[i]; {
-		case message.Stream != m.session.Stream:
-			if !m.superseded(message.From, message.Term) {
-				return fmt.Errorf("midplane: cannot mirror a group with two publishers at once, on %v and %v", message.From, m.session.From)
-			}
-		case m.behind:
-			m.backlog.add(message)
-		case message.ID >= m.next && !message.Request:
-			if err := m.table.Apply(message.Data); err != nil {
-				return err
-			}
-		}
-	}
 	return nil
 }
 
-// begin takes the gap, which may be empty, that begins each session. Whatever
-// ended the last session may have ended a snapshot too, so that starts again.
-func (m *mirror) begin(ctx context.Context, gap *GapError) error {
-	if m.superseded(gap.From, gap.term) {
-		return nil
+func (m *mirror) ask(ctx context.Context, f *snapshot.Fetch) {
+	for again := true; again && f.Wanted(); {
+		wait := f.Asked(m.request(ctx, f.Request) == nil)
+		m.reconcile(nil)
+		again = sleep(ctx, wait)
 	}
-	m.stop()
-	m.session = *gap
-	switch {
-	case gap.Last == 0 && gap.snapshots == 0: // a source may have state that was never sent
-		m.behind, m.next = false, 1
-		m.table.Reset()
-		m.table.Synced(0)
-	case gap.Last != 0 && gap.First > gap.Last && !m.behind && m.next <= gap.First:
-		m.table.Synced(gap.Last)
-	case gap.snapshots == 0:
-		return gap
-	default:
-		m.behind, m.backlog = true, backlogFrom(gap.Last+1)
-		m.startCatchingUp(ctx)
+}
+
+func (m *mirror) request(ctx context.Context, r *snapshot.Request) error {
+	if err := m.node.awaitDaemon(ctx); err != nil {
+		return err
 	}
-	return nil
+	conn, err := m.node.openQuietly(r.Connection)
+	if err != nil {
+		return err
+	}
+	defer conn.closeLater()
+	ctx, cancel := context.WithTimeout(ctx, snapshot.Absence)
+	defer cancel()
+	return cmp.Or(conn.Send(ctx, r.Message), conn.Flush(ctx))
 }

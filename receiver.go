@@ -25,6 +25,7 @@ var errBusyReceiver = errors.New("midplane: the receiver is already in use by a 
 type Receiver struct {
 	node    *Node
 	backend backend.Receiver
+	eager   bool // a mirror's, which consumes its notices with Ack
 	closed  atomic.Bool
 	ready   func() bool // for Wait, made once
 
@@ -57,7 +58,7 @@ func (n *Node) openReceiver(spec control.ReceiverSpec) (*Receiver, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Receiver{node: n, backend: b, senders: senders{byNode: map[Addr]wire.Tag{}}}
+	r := &Receiver{node: n, eager: spec.Eager, backend: b, senders: senders{byNode: map[Addr]wire.Tag{}}}
 	r.adoptInbox()
 	r.ready = func() bool {
 		r.mu.Lock()
@@ -201,12 +202,14 @@ func (r *Receiver) fill(batch []Message) (n int, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c := &r.consumer
-	for n < len(batch) && r.hasItem() && (n == 0 || c.Form != control.Gap) {
+	for n < len(batch) && r.hasItem() && (n == 0 || !c.Form.Notice()) {
 		if !r.take() {
 			continue
 		}
 		if r.gap != nil {
-			c.Dismiss()
+			if !r.eager {
+				c.Dismiss()
+			}
 			return 0, r.gap
 		}
 		batch[n] = r.current
@@ -326,7 +329,7 @@ func (r *Receiver) beginDelivery() {
 	c := &r.consumer
 	r.popped, r.gap, r.newSenderAt, r.special = c.Popped, nil, 0, c.Request || r.inbox.Poisons
 	r.current = Message{inboxID: r.inboxID}
-	if c.Form == control.Gap {
+	if c.Form.Notice() {
 		r.gap, r.special = gapError(&c.Envelope), true
 	} else if r.senders.describe(&r.current, &c.Envelope) {
 		r.newSenderAt = c.First

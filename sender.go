@@ -75,7 +75,7 @@ func (n *Node) openSender(spec control.SenderSpec, changes []Option) (*Sender, e
 		kind: spec.Kind, quiet: o.quiet, limit: limit, producer: handle.NewProducer(b.Outbox())}
 	s.hasRoom = func() bool { return s.producer.Fits(s.room) || s.is(control.StateShut) }
 	if spec.Snapshots != 0 {
-		if err := s.serveSnapshots(o.snapshots, spec.Snapshots); err != nil {
+		if err := s.serveSnapshots(o.snapshots, &spec); err != nil {
 			return nil, errors.Join(err, s.Close())
 		}
 	}
@@ -83,11 +83,6 @@ func (n *Node) openSender(spec control.SenderSpec, changes []Option) (*Sender, e
 		return nil, err
 	}
 	return s, nil
-}
-
-// connectQuietly opens a connection for the node's own use.
-func (n *Node) connectQuietly(to Addr, service string, changes ...Option) (*Sender, error) {
-	return n.Connect(to, service, append(changes, func(o *options) { o.quiet = true })...)
 }
 
 func (n *Node) messageLimit(spec *control.SenderSpec) (int, error) {
