@@ -127,13 +127,17 @@ func others(card string) []string {
 }
 
 // subscribe starts a subscriber on each of the members.
-func (c *chassis) subscribe(members []string, args ...string) (subs []*rig.Process) {
+func (c *chassis) subscribe(members []string, group string) (subs []*rig.Process) {
 	for _, member := range members {
-		subs = append(subs, c.Receive(member, append([]string{"sub"}, args...)...))
+		subs = append(subs, c.Receive(member, "sub", group))
 	}
 	return subs
 }
 
-func (c *chassis) publish(card, group string, members []string, flags ...string) *rig.Process {
-	return c.On(card, append([]string{"pub", group, "--members", strings.Join(members, ","), "--stall-time=1m"}, flags...)...)
+func pub(group string, members []string) []string {
+	return []string{"pub", group, "--members", strings.Join(members, ","), "--stall-time=1m"}
+}
+
+func (c *chassis) publish(card, group string, members []string) *rig.Process {
+	return c.On(card, pub(group, members)...)
 }

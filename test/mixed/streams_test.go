@@ -4,6 +4,8 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -14,32 +16,42 @@ import (
 )
 
 // randomMessages returns messages of these sizes, in the length format.
-func randomMessages(sizes ...int) string {
-	var stream []byte
+func randomMessages(sizes ...int) (stream []byte) {
 	for _, size := range sizes {
-		message := make([]byte, size)
-		rand.Read(message)
-		stream = append(binary.BigEndian.AppendUint32(stream, uint32(size)), message...)
+		stream = append(binary.BigEndian.AppendUint32(stream, uint32(size)), make([]byte, size)...)
+		rand.Read(stream[len(stream)-size:])
 	}
-	return string(stream)
+	return stream
 }
 
 // No card has the memory for two of the largest messages, and each is sent three.
+// They go from file to file, since under the race detector a pipe is the bottleneck.
 func multicastFromAllToAll(t *testing.T, c *chassis) {
 	sizes := []int{0, 1, midplane.MaxMessage, 1400, 1500, 48 << 10, 100_000, 2 << 20, 64}
-	input := randomMessages(sizes...)
-	var pubs, subs []*rig.Process
-	for _, card := range cards {
-		subs = append(subs, c.subscribe(others(card), "from "+card, "--format=length", fmt.Sprint("--count=", len(sizes)))...)
+	dir := t.TempDir()
+	input := filepath.Join(dir, "input")
+	rig.Must(t, os.WriteFile(input, randomMessages(sizes...), 0o600))
+	var processes []*rig.Process
+	var outputs []string
+	start := func(card, redirection, file string, args ...string) {
+		shell := []string{"sh", "-c", `exec "$@" --format=length ` + redirection + `"$0"`, file, c.Programs[card]}
+		processes = append(processes, c.Exec(card, append(shell, args...)...))
 	}
 	for _, card := range cards {
-		pubs = append(pubs, c.publish(card, "from "+card, others(card), "--format=length").Input(input))
+		for _, member := range others(card) {
+			output := filepath.Join(dir, card+" to "+member)
+			start(member, ">", output, "sub", card, fmt.Sprint("--count=", len(sizes)))
+			outputs = append(outputs, output)
+		}
 	}
-	for _, pub := range pubs {
-		pub.Exits(0)
+	for _, card := range cards {
+		start(card, "<", input, pub(card, others(card))...)
 	}
-	for _, sub := range subs {
-		rig.Same(t, sub.Exits(0), input)
+	for _, p := range processes {
+		p.Exits(0)
+	}
+	for _, output := range outputs {
+		rig.Run(t, "cmp", input, output)
 	}
 	for _, card := range cards {
 		if rig.Report[inspect.Status](c.Lab, card, "status").Counters["repairs"] == 0 {
@@ -90,18 +102,18 @@ func switchOver(t *testing.T, c *chassis, from, to string) {
 		connections = append(connections, k)
 	}
 	subs := c.subscribe(lineCards, group)
-	pub := c.publish(from, group, lineCards)
-	finish := pub.Feed()
+	publisher := c.publish(from, group, lineCards)
+	finish := publisher.Feed()
 	subs[0].Flows()
 
 	c.On(from, "switchover").Exits(0)
 	c.AwaitRole(to, "active")
 	c.publish(to, group, lineCards).Input("next\n").Exits(0)
-	pub.Exits(1, "was not sent")
+	publisher.Exits(1, "was not sent")
 	finish()
 
 	// All that the old active had taken arrives, and before the new one's.
-	_, rest, _ := strings.Cut(pub.Stderr.String(), "the input from message ")
+	_, rest, _ := strings.Cut(publisher.Stderr.String(), "the input from message ")
 	unsent, err := strconv.Atoi(strings.Fields(rest)[0])
 	rig.Must(t, err)
 	for _, sub := range subs {
@@ -121,8 +133,8 @@ func switchOver(t *testing.T, c *chassis, from, to string) {
 func killAPublishingActive(t *testing.T, c *chassis) {
 	const heard, last = 20_000, 20_500
 	members := []string{left, second, right}
-	subs, pub := c.subscribe(members, "fib"), c.publish(first, "fib", members)
-	pub.Tell(strings.TrimSpace(rig.Numbers(1, heard)))
+	subs, publisher := c.subscribe(members, "fib"), c.publish(first, "fib", members)
+	publisher.Tell(strings.TrimSpace(rig.Numbers(1, heard)))
 	for _, sub := range subs {
 		sub.AwaitLines(heard)
 	}
@@ -130,7 +142,7 @@ func killAPublishingActive(t *testing.T, c *chassis) {
 	for _, deaf := range members[1:] {
 		c.Do("fault", deaf, "block", first)
 	}
-	pub.Tell(strings.TrimSpace(rig.Numbers(heard+1, last)))
+	publisher.Tell(strings.TrimSpace(rig.Numbers(heard+1, last)))
 	subs[0].AwaitLines(last)
 
 	c.crash(first, second)

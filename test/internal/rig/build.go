@@ -117,7 +117,7 @@ func output(cmd *exec.Cmd) (string, error) {
 	cmd.Stderr = &complaints
 	text, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("%v: %w\n%s", cmd.Args, err, &complaints)
+		return "", fmt.Errorf("%v: %w\n%s%.2000s", cmd.Args, err, &complaints, text)
 	}
 	return strings.TrimSpace(string(text)), nil
 }
