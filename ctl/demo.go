@@ -28,7 +28,7 @@ Otherwise the cards run on the in-memory chassis. Nothing is left behind.`, 0, 0
 	cmd.Flags().BoolVar(&options.Memory, "memory", false, "use the in-memory chassis even as root")
 
 	card := command("card", "Be one card of the demo", 0, 0, func(cmd *cobra.Command, _ []string) error {
-		return demo.ServeCard(cmd.InOrStdin(), cmd.OutOrStdout())
+		return demo.ServeCard(cmd.Context())
 	})
 	card.Hidden = true
 	cmd.AddCommand(card)

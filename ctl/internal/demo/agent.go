@@ -2,94 +2,54 @@ package demo
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"io"
-	"sync"
+	"net/rpc"
+	"os"
+	"sync/atomic"
 
 	"github.com/midplane-net/midplane"
 )
 
-// An identity is the first thing that a card's process reads.
-type identity struct {
-	Addr      midplane.Addr
-	Interface string
-	Key       [len(midplane.Key{})]byte // since a Key hides from JSON
-}
+// service is the name under which each end takes the other's calls.
+const service = "Demo"
 
-func writeIdentity(w io.Writer, id identity) error { return json.NewEncoder(w).Encode(id) }
+// ServeCard is the life of one card's process. Its standard input and output are
+// sockets, with the demo at the other ends.
+func ServeCard(ctx context.Context) error { return serve(ctx, midplane.Open, os.Stdin, os.Stdout) }
 
-// ServeCard is the life of one card's process. The demo is at the other end of
-// both pipes.
-func ServeCard(orders io.Reader, reports io.Writer) error {
-	var id identity
-	decoder := json.NewDecoder(orders)
-	if err := decoder.Decode(&id); err != nil {
-		return err
-	}
-	node, err := midplane.Open(midplane.Config{Interfaces: []string{id.Interface}, Addr: id.Addr, Keys: []midplane.Key{id.Key}})
-	if err != nil {
-		return err
-	}
-	return errors.Join(serve(node, io.MultiReader(decoder.Buffered(), orders), reports), node.Close())
-}
-
-// An agent is the application on a card.
+// An agent is the application on a card. Its exported methods are the demo's orders.
 type agent struct {
-	node    *midplane.Node
-	running sync.WaitGroup
-	alarms  alarmSource
-
-	mu      sync.Mutex
-	reports *json.Encoder
+	ctx       context.Context
+	open      func(midplane.Config) (*midplane.Node, error)
+	demo      *rpc.Client
+	node      *midplane.Node
+	installed atomic.Int64
+	quiet     atomic.Bool // ends SendAlarms
 }
 
-// serve carries out orders until there are no more.
-func serve(node *midplane.Node, orders io.Reader, reports io.Writer) error {
-	a := &agent{node: node, reports: json.NewEncoder(reports)}
-	defer a.running.Wait()
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	for decoder := json.NewDecoder(orders); ; {
-		var o order
-		if err := decoder.Decode(&o); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		a.running.Go(func() {
-			result, err := a.perform(ctx, o)
-			if err != nil {
-				result.Error = err.Error()
-			}
-			_ = a.tell(report{Answer: &result}) // fails only if the demo has gone
-		})
+// serve carries out orders until ctx ends. The rack closes the node.
+func serve(ctx context.Context, open func(midplane.Config) (*midplane.Node, error), orders, reports *os.File) error {
+	a := &agent{ctx: ctx, open: open, demo: rpc.NewClient(reports)}
+	context.AfterFunc(ctx, func() { _, _ = orders.Close(), reports.Close() })
+	return answer(orders, a)
+}
+
+// answer passes calls to the receiver's methods, until the socket is closed.
+func answer(socket *os.File, receiver any) error {
+	server := rpc.NewServer()
+	err := server.RegisterName(service, receiver)
+	if err == nil {
+		server.ServeConn(socket)
 	}
+	return err
 }
 
-func (a *agent) perform(ctx context.Context, o order) (answer, error) {
-	switch o.Task {
-	case publishRoutes:
-		return a.publishRoutes(ctx, o.Routes)
-	case installRoutes:
-		return a.installRoutes(ctx, o.Routes)
-	case logAlarms:
-		return answer{}, a.logAlarms(ctx)
-	case startAlarms:
-		return answer{}, a.alarms.start(ctx, a.node)
-	case stopAlarms:
-		sent, err := a.alarms.stop(ctx)
-		return answer{Count: sent}, err
-	case switchOver:
-		return answer{}, a.node.Switchover(ctx)
-	default:
-		status, err := a.node.Status()
-		return answer{Transport: status.Transport}, err
+func (a *agent) PowerUp(config midplane.Config, transport *string) (err error) {
+	if a.node, err = a.open(config); err != nil {
+		return err
 	}
+	status, err := a.node.Status()
+	*transport = status.Transport
+	return err
 }
 
-func (a *agent) tell(r report) error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.reports.Encode(r)
-}
+func (a *agent) Switchover(none, *none) error { return a.node.Switchover(a.ctx) }

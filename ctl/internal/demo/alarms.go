@@ -5,8 +5,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/internal/clock"
@@ -24,21 +25,18 @@ const (
 func (d *demo) raiseAlarms(ctx context.Context) error {
 	d.printf("\nEach line card sends an alarm every %v to %v, whichever of its processors is active.\n", alarmPeriod, routeProcessor)
 	for _, c := range []*card{d.active, d.standby} {
-		if _, err := c.ask(ctx, order{Task: logAlarms}); err != nil {
+		if err := c.ask(ctx, "LogAlarms", none{}, nil); err != nil {
 			return err
 		}
 	}
-	planned, err := d.changeActive(ctx, "planned switchover", func() error {
-		_, err := d.active.ask(ctx, order{Task: switchOver})
-		return err
-	})
+	planned, err := d.changeActive(ctx, "planned switchover", func() error { return d.active.ask(ctx, "Switchover", none{}, nil) })
 	if err != nil {
 		return err
 	}
 	if planned.lost+planned.repeated+planned.outOfOrder > 0 {
 		return errors.New("the planned switchover did not deliver each alarm once and in order")
 	}
-	crash, err := d.changeActive(ctx, "kill -9 of the active", func() error { return d.rack.crash(d.active.addr) })
+	crash, err := d.changeActive(ctx, "kill -9 of the active", d.active.crash)
 	if err != nil {
 		return err
 	}
@@ -52,34 +50,31 @@ func (d *demo) raiseAlarms(ctx context.Context) error {
 // changeActive runs one round of alarms with the change in its middle, and
 // prints the tally.
 func (d *demo) changeActive(ctx context.Context, title string, change func() error) (tally, error) {
-	for _, c := range d.lineCards {
-		if _, err := c.ask(ctx, order{Task: startAlarms}); err != nil {
-			return tally{}, err
+	counts := make([]int, len(d.lineCards))
+	round, ctx := errgroup.WithContext(ctx)
+	for i, c := range d.lineCards {
+		round.Go(func() error { return c.ask(ctx, "SendAlarms", none{}, &counts[i]) })
+	}
+	round.Go(func() error {
+		err := d.awaitAlarms(ctx, d.active)
+		if err == nil {
+			err = change()
 		}
-	}
-	if err := d.awaitAlarms(ctx, d.active); err != nil {
-		return tally{}, err
-	}
-	if err := change(); err != nil {
+		if err == nil {
+			err = d.awaitAlarms(ctx, d.standby)
+		}
+		for i := 0; i < len(d.lineCards) && err == nil; i++ {
+			err = d.lineCards[i].ask(ctx, "StopAlarms", none{}, nil)
+		}
+		return err
+	})
+	if err := round.Wait(); err != nil {
 		return tally{}, err
 	}
 	d.active, d.standby = d.standby, d.active
-	if err := d.awaitAlarms(ctx, d.active); err != nil {
-		return tally{}, err
-	}
 	sent := map[midplane.Addr]int{}
-	for _, c := range d.lineCards {
-		a, err := c.ask(ctx, order{Task: stopAlarms})
-		if err != nil {
-			return tally{}, err
-		}
-		sent[c.addr] = a.Count
-	}
-	// An answer, or a card's end, comes after all that it has reported.
-	for _, c := range []*card{d.active, d.standby} {
-		if _, err := c.ask(ctx, order{Task: describe}); err != nil && !errors.Is(err, errGone) {
-			return tally{}, err
-		}
+	for i, c := range d.lineCards {
+		sent[c.addr] = counts[i]
 	}
 	t := count(d.alarms.take(), sent)
 	flagged := ""
@@ -92,20 +87,23 @@ func (d *demo) changeActive(ctx context.Context, title string, change func() err
 }
 
 func (d *demo) awaitAlarms(ctx context.Context, at *card) error {
-	return await(ctx, 10*time.Millisecond, func() bool { return d.alarms.fewest(at.addr) >= alarmsEachSide })
+	for ctx.Err() == nil && d.alarms.fewest(at.addr) < alarmsEachSide {
+		time.Sleep(10 * time.Millisecond)
+	}
+	return context.Cause(ctx)
 }
 
-// logAlarms starts the route processor's service. It reports each alarm before
+// LogAlarms starts the route processor's service. It reports each alarm before
 // consuming it, as a real one would commit it to storage.
-func (a *agent) logAlarms(ctx context.Context) error {
-	service, err := a.node.Listen(alarmService)
+func (a *agent) LogAlarms(none, *none) error {
+	alarms, err := a.node.Listen(alarmService)
 	if err != nil {
 		return err
 	}
-	a.running.Go(func() {
+	go func() {
 		batch := make([]midplane.Message, 64)
 		for {
-			n, err := service.Receive(ctx, batch)
+			n, err := alarms.Receive(a.ctx, batch)
 			if _, gap := errors.AsType[*midplane.GapError](err); gap {
 				continue // the tally will show it
 			} else if err != nil {
@@ -115,51 +113,32 @@ func (a *agent) logAlarms(ctx context.Context) error {
 			for i, m := range batch[:n] {
 				seen[i] = sighting{From: m.From, By: a.node.Addr(), Number: int(binary.BigEndian.Uint32(m.Data)), Flagged: m.Repeat, At: clock.Now()}
 			}
-			if a.tell(report{Alarms: seen}) != nil || service.Ack(batch[n-1]) != nil {
+			if a.demo.Call(service+".Add", seen, nil) != nil || alarms.Ack(batch[n-1]) != nil {
 				return
 			}
 		}
-	})
+	}()
 	return nil
 }
 
-// An alarmSource is a line card's side. It has no code for failover.
-type alarmSource struct {
-	mu      sync.Mutex
-	conn    *midplane.Sender
-	quiet   context.CancelFunc
-	sending sync.WaitGroup
-	sent    int
-	err     error
-}
-
-func (s *alarmSource) start(ctx context.Context, node *midplane.Node) (err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.conn, err = node.Connect(routeProcessor, alarmService); err != nil {
+// SendAlarms is a line card's side. It has no code for failover. After StopAlarms
+// it returns how many it sent, once all are consumed.
+func (a *agent) SendAlarms(_ none, sent *int) (err error) {
+	conn, err := a.node.Connect(routeProcessor, alarmService)
+	if err != nil {
 		return err
 	}
-	ctx, s.quiet = context.WithCancel(ctx)
-	s.sending.Go(func() {
-		tick := time.Tick(alarmPeriod)
-		for s.sent = 0; ; s.sent++ {
-			<-tick
-			if s.err = s.conn.Send(ctx, binary.BigEndian.AppendUint32(nil, uint32(s.sent))); s.err != nil {
-				return
-			}
+	defer func() { err = errors.Join(err, conn.Close()) }()
+	for tick := time.Tick(alarmPeriod); !a.quiet.Swap(false); *sent++ {
+		<-tick
+		if err := conn.Send(a.ctx, binary.BigEndian.AppendUint32(nil, uint32(*sent))); err != nil {
+			return err
 		}
-	})
-	return nil
+	}
+	return conn.Flush(a.ctx)
 }
 
-// stop returns how many alarms were sent, once all are consumed.
-func (s *alarmSource) stop(ctx context.Context) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.quiet()
-	s.sending.Wait()
-	if !errors.Is(s.err, context.Canceled) {
-		return s.sent, s.err
-	}
-	return s.sent, errors.Join(s.conn.Flush(ctx), s.conn.Close())
+func (a *agent) StopAlarms(none, *none) error {
+	a.quiet.Store(true)
+	return nil
 }

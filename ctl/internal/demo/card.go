@@ -2,100 +2,54 @@ package demo
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"sync/atomic"
-	"time"
+	"net/rpc"
+	"os"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/midplane-net/midplane"
 )
 
-// A task is something that the demo has a card do.
-type task int
-
-const (
-	describe task = iota
-	publishRoutes
-	installRoutes
-	logAlarms
-	startAlarms
-	stopAlarms
-	switchOver
-)
-
-// An order gets exactly one answer.
-type order struct {
-	Task   task
-	Routes int
-}
-
-type answer struct {
-	Error     string
-	Transport string
-	Count     int
-	Checksum  uint32
-	Elapsed   time.Duration
-	Repairs   uint64
-}
-
-// A report is anything that a card says. One field is set.
-type report struct {
-	Answer    *answer    `json:",omitempty"`
-	Installed int        `json:",omitempty"`
-	Alarms    []sighting `json:",omitempty"`
-}
+// none is the argument or the result of a call that has none.
+type none = struct{}
 
 // A card is the demo's end of the conversation with an agent.
 type card struct {
-	addr      midplane.Addr
-	orders    *json.Encoder
-	answers   chan answer // closed once the card has gone, and all that it said is recorded
-	installed atomic.Int64
+	slot
+	addr  midplane.Addr
+	agent *rpc.Client
 }
 
 func (d *demo) insert(addr midplane.Addr) (*card, error) {
-	orders, reports, err := d.rack.start(addr)
-	if err != nil {
+	orders, ordersErr := socketPair()
+	reports, reportsErr := socketPair()
+	if err := errors.Join(ordersErr, reportsErr); err != nil {
 		return nil, err
 	}
-	c := &card{addr: addr, orders: json.NewEncoder(orders), answers: make(chan answer, 1)}
-	go c.listen(reports, &d.alarms)
-	return c, nil
+	go func() { _ = answer(reports[0], &d.alarms) }() // if that fails, no alarm is seen
+	slot, err := d.rack.start(addr, orders[1], reports[1])
+	return &card{slot, addr, rpc.NewClient(orders[0])}, err
 }
 
-func (c *card) listen(reports io.Reader, alarms *alarmLog) {
-	defer close(c.answers)
-	for decoder := json.NewDecoder(reports); ; {
-		var r report
-		switch {
-		case decoder.Decode(&r) != nil:
-			return
-		case r.Answer != nil:
-			c.answers <- *r.Answer
-		case r.Alarms != nil:
-			alarms.add(r.Alarms)
-		default:
-			c.installed.Store(int64(r.Installed))
-		}
+func socketPair() ([2]*os.File, error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return [2]*os.File{}, err
 	}
+	return [2]*os.File{os.NewFile(uintptr(fds[0]), "demo"), os.NewFile(uintptr(fds[1]), "card")}, nil
 }
 
-var errGone = errors.New("the card has stopped")
-
-func (c *card) ask(ctx context.Context, o order) (answer, error) {
-	_ = c.orders.Encode(o) // if the card is gone, its answers say so
+// ask calls a method of the card's agent.
+func (c *card) ask(ctx context.Context, method string, argument, result any) error {
 	select {
-	case a, ok := <-c.answers:
-		if !ok {
-			return a, fmt.Errorf("%v: %w", c.addr, errGone)
+	case call := <-c.agent.Go(service+"."+method, argument, result, nil).Done:
+		if call.Error != nil {
+			return fmt.Errorf("%v: %w", c.addr, call.Error)
 		}
-		if a.Error != "" {
-			return a, fmt.Errorf("%v: %s", c.addr, a.Error)
-		}
-		return a, nil
+		return nil
 	case <-ctx.Done():
-		return answer{}, context.Cause(ctx)
+		return context.Cause(ctx)
 	}
 }

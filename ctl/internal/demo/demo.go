@@ -12,6 +12,7 @@ import (
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/internal/lab"
+	"github.com/midplane-net/midplane/midplanetest"
 )
 
 var (
@@ -73,41 +74,32 @@ func (d *demo) build() (note string, err error) {
 		why = lab.CheckPrivileges()
 	}
 	if why != nil {
-		d.rack = newMemoryRack(d.Loss)
+		chassis := midplanetest.New()
+		chassis.SetFaults(midplanetest.Faults{Loss: d.Loss})
+		d.rack = &memoryRack{chassis: chassis}
 		return fmt.Sprintf("The cards share this process, and AF_XDP is not used: %v.", why), nil
 	}
-	d.rack, err = newKernelRack(2+len(lineCards), d.Loss, d.CardCommand)
+	chassis, err := lab.New(lab.Config{Cards: 2 + len(lineCards)})
+	d.rack = &kernelRack{Options: &d.Options, chassis: chassis}
 	return "Each card is a process in its own network namespace.", err
 }
 
 // powerUp starts the cards one at a time, so that the first is the active.
 func (d *demo) powerUp(ctx context.Context) (transport string, err error) {
 	var cards []*card
+	keys := []midplane.Key{midplane.NewKey()}
 	for _, addr := range append([]midplane.Addr{routeProcessor.WithSide(1), routeProcessor.WithSide(2)}, lineCards...) {
 		c, err := d.insert(addr)
+		if err == nil {
+			err = c.ask(ctx, "PowerUp", midplane.Config{Addr: addr, Interfaces: c.interfaces, Keys: keys}, &transport)
+		}
 		if err != nil {
 			return "", err
 		}
-		answer, err := c.ask(ctx, order{Task: describe})
-		if err != nil {
-			return "", err
-		}
-		cards, transport = append(cards, c), answer.Transport
+		cards = append(cards, c)
 	}
 	d.active, d.standby, d.lineCards = cards[0], cards[1], cards[2:]
 	return transport, nil
 }
 
 func (d *demo) printf(format string, args ...any) { _, _ = fmt.Fprintf(d.Output, format, args...) }
-
-// await polls until done.
-func await(ctx context.Context, every time.Duration, done func() bool) error {
-	for !done() {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(every):
-		}
-	}
-	return nil
-}

@@ -20,28 +20,29 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
+// A Download is a card's part in the multicast of the routes.
+type Download struct {
+	Count    int
+	Checksum uint32
+	Elapsed  time.Duration
+	Repairs  uint64
+}
+
 // downloadRoutes has the active multicast a table to the line cards, and
 // compares their checksums with its own.
 func (d *demo) downloadRoutes(ctx context.Context) error {
 	d.printf("\nRoute processor %v multicasts %d routes to %d line cards, through %g%% frame loss.\n",
 		d.active.addr, d.Routes, len(d.lineCards), 100*d.Loss)
-	var sent answer
-	installed := make([]answer, len(d.lineCards))
+	var sent Download
+	installed := make([]Download, len(d.lineCards))
 	cards, busy := errgroup.WithContext(ctx)
-	cards.Go(func() (err error) {
-		sent, err = d.active.ask(busy, order{Task: publishRoutes, Routes: d.Routes})
-		return err
-	})
+	cards.Go(func() error { return d.active.ask(busy, "PublishRoutes", d.Routes, &sent) })
 	for i, c := range d.lineCards {
-		cards.Go(func() (err error) {
-			installed[i], err = c.ask(busy, order{Task: installRoutes, Routes: d.Routes})
-			return err
-		})
+		cards.Go(func() error { return c.ask(busy, "InstallRoutes", d.Routes, &installed[i]) })
 	}
-	var err error
-	finished := make(chan struct{})
-	go func() { err = cards.Wait(); close(finished) }()
-	d.showProgress(finished)
+	go func() { _ = cards.Wait() }() // which ends busy
+	d.showProgress(busy)
+	err := cards.Wait()
 	if err != nil {
 		return err
 	}
@@ -59,28 +60,27 @@ func (d *demo) downloadRoutes(ctx context.Context) error {
 	return err
 }
 
-func (d *demo) showProgress(finished <-chan struct{}) {
+func (d *demo) showProgress(ctx context.Context) {
 	const width = 10
 	defer d.Progress("")
-	for {
-		select {
-		case <-finished:
-			return
-		case <-time.After(50 * time.Millisecond):
-		}
+	for range time.Tick(50 * time.Millisecond) {
 		var line strings.Builder
 		for _, c := range d.lineCards {
-			percent := int(100 * c.installed.Load() / int64(d.Routes))
+			var installed int64
+			if ctx.Err() != nil || c.ask(ctx, "Installed", none{}, &installed) != nil {
+				return
+			}
+			percent := int(100 * installed / int64(d.Routes))
 			fmt.Fprintf(&line, "  %v [%-*s] %3d%%", c.addr, width, strings.Repeat("#", percent*width/100), percent)
 		}
 		d.Progress(line.String())
 	}
 }
 
-func (a *agent) publishRoutes(ctx context.Context, count int) (result answer, err error) {
+func (a *agent) PublishRoutes(count int, result *Download) (err error) {
 	fib, err := a.node.NewGroup(routeGroup, lineCards)
 	if err != nil {
-		return result, err
+		return err
 	}
 	defer func() { err = errors.Join(err, fib.Close()) }()
 	var start time.Time
@@ -88,42 +88,41 @@ func (a *agent) publishRoutes(ctx context.Context, count int) (result answer, er
 	for ; result.Count < count; result.Count++ {
 		binary.BigEndian.PutUint64(route, uint64(result.Count)) // the prefix
 		binary.BigEndian.PutUint64(route[8:], rand.Uint64())    // its next hop
-		if err := fib.Send(ctx, route); err != nil {
-			return result, err
+		if err := fib.Send(a.ctx, route); err != nil {
+			return err
 		}
 		if result.Count == 0 { // the first send waits for the members
 			start = time.Now()
 		}
 		result.Checksum = crc32.Update(result.Checksum, castagnoli, route)
 	}
-	err = fib.Flush(ctx)
+	err = fib.Flush(a.ctx)
 	result.Elapsed = time.Since(start)
 	for _, member := range fib.Stream().Members {
 		result.Repairs += member.Repairs
 	}
-	return result, err
+	return err
 }
 
-func (a *agent) installRoutes(ctx context.Context, count int) (result answer, err error) {
+func (a *agent) InstallRoutes(count int, result *Download) (err error) {
 	fib, err := a.node.Subscribe(routeGroup)
 	if err != nil {
-		return result, err
+		return err
 	}
 	defer func() { err = errors.Join(err, fib.Close()) }()
-	step := max(count/100, 1)
-	for route, err := range fib.Messages(ctx) {
+	for route, err := range fib.Messages(a.ctx) {
 		if err != nil {
-			return result, err
+			return err
 		}
 		result.Checksum = crc32.Update(result.Checksum, castagnoli, route.Data)
-		if result.Count++; result.Count == count {
-			return result, fib.Ack(route)
-		}
-		if result.Count%step == 0 {
-			if err := a.tell(report{Installed: result.Count}); err != nil {
-				return result, err
-			}
+		if result.Count = int(a.installed.Add(1)); result.Count == count {
+			return fib.Ack(route)
 		}
 	}
-	return result, nil
+	return nil
+}
+
+func (a *agent) Installed(_ none, count *int64) error {
+	*count = a.installed.Load()
+	return nil
 }

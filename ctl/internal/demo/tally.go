@@ -23,10 +23,12 @@ type alarmLog struct {
 	sightings []sighting
 }
 
-func (l *alarmLog) add(sightings []sighting) {
+// Add is called by the cards.
+func (l *alarmLog) Add(sightings []sighting, _ *none) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.sightings = append(l.sightings, sightings...)
+	return nil
 }
 
 // fewest returns how many alarms a processor has had from its quietest line card.
