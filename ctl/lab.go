@@ -195,12 +195,12 @@ func labFaultCommand(lab *playground.Lab) *cobra.Command {
 		if fault.Card, err = parseAddr(args[0]); err != nil {
 			return err
 		}
-		switch fault.Kind = playground.FaultKind(args[1]); {
-		case fault.Kind == playground.Loss && len(args) == 3:
+		switch fault.Kind = args[1]; {
+		case fault.Kind == "loss" && len(args) == 3:
 			err = (*percentage)(&fault.Loss).Set(args[2])
-		case fault.Kind == playground.Block && len(args) == 3:
+		case fault.Kind == "block" && len(args) == 3:
 			fault.From, err = parseAddr(args[2])
-		case len(args) == 3 || !slices.Contains([]playground.FaultKind{playground.Cut, playground.Silence, playground.Heal}, fault.Kind):
+		case len(args) == 3 || !slices.Contains([]string{"cut", "silence", "heal"}, fault.Kind):
 			err = errors.New("the faults are loss PERCENT, cut, silence, block CARD and heal")
 		}
 		if err != nil {

@@ -28,25 +28,13 @@ type CardState struct {
 	Namespace string `json:"namespace"`
 }
 
-// A FaultKind is something that the switch can do to a card's cable.
-type FaultKind string
-
-// The kinds of fault.
-const (
-	Loss    FaultKind = "loss"
-	Cut     FaultKind = "cut"
-	Silence FaultKind = "silence"
-	Block   FaultKind = "block"
-	Heal    FaultKind = "heal"
-)
-
 // A Fault is a change to a card's cables.
 type Fault struct {
 	Card  midplane.Addr
 	Plane int
-	Kind  FaultKind
-	Loss  float64       // for Loss
-	From  midplane.Addr // for Block
+	Kind  string        // as on the command line
+	Loss  float64       // for loss
+	From  midplane.Addr // for block
 }
 
 // A Request is the argument of the calls that concern a process.
@@ -113,19 +101,19 @@ func (h *holder) Inject(f Fault, _ *bool) error {
 
 func (h *holder) inject(f Fault, cable *lab.Cable) error {
 	switch f.Kind {
-	case Loss:
+	case "loss":
 		return cable.SetLoss(f.Loss)
-	case Cut:
+	case "cut":
 		return cable.Cut()
-	case Silence:
+	case "silence":
 		return cable.CutSilently()
-	case Block:
+	case "block":
 		sender, err := h.find(f.From)
 		if err != nil {
 			return err
 		}
 		return cable.BlockFrom(sender.Card)
-	case Heal:
+	case "heal":
 		err := cable.SetLoss(0)
 		for _, sender := range h.cards {
 			err = errors.Join(err, cable.UnblockFrom(sender.Card))

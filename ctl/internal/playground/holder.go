@@ -50,14 +50,12 @@ type holder struct {
 }
 
 // Hold builds a lab, calls ready, and keeps the lab until ctx ends or a client
-// takes it down.
+// takes it down. The process must then exit: clients learn that all is gone from
+// the end of their connections.
 func Hold(ctx context.Context, options Options, ready func()) (err error) {
 	h := &holder{Options: options}
 	ctx, h.down = context.WithCancel(ctx)
 	defer h.down()
-	// Clients learn that all is gone from the end of their connections.
-	var clients connections
-	defer clients.close()
 
 	chassis, err := lab.New(lab.Config{Cards: len(h.Cards), Planes: h.Planes, MTU: h.MTU})
 	if err != nil {
@@ -71,36 +69,17 @@ func Hold(ctx context.Context, options Options, ready func()) (err error) {
 	if err != nil {
 		return fmt.Errorf("%w; choose a shorter --dir", err)
 	}
-	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	server := rpc.NewServer()
 	if err := errors.Join(server.RegisterName(service, h), h.powerUp(chassis)); err != nil {
 		return err
 	}
+	go func() {
+		server.Accept(listener)
+		h.down()
+	}()
 	ready()
-	for {
-		conn, err := listener.Accept()
-		if ctx.Err() != nil {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		go clients.serve(server, conn)
-	}
-}
-
-// connections are those that are being served.
-type connections struct{ open sync.Map }
-
-func (c *connections) serve(server *rpc.Server, conn net.Conn) {
-	c.open.Store(conn, nil)
-	defer c.open.Delete(conn)
-	server.ServeConn(conn)
-}
-
-func (c *connections) close() {
-	for conn := range c.open.Range {
-		_ = conn.(net.Conn).Close()
-	}
+	<-ctx.Done()
+	return nil
 }
 
 // claimDirectory makes the lab's directory. It replaces an empty one, or that of
