@@ -71,7 +71,7 @@ It decodes them live, or writes them as pcapng. Payloads stay sealed in the file
 				return err
 			}
 			places := trace.PlacesOf(status)
-			keep := func(frame inspect.Frame) (bool, error) {
+			record := func(frame inspect.Frame) (bool, error) {
 				text := decoder.Describe(places.Packet(frame))
 				return text != "", output(cmd, text)
 			}
@@ -85,9 +85,9 @@ It decodes them live, or writes them as pcapng. Payloads stay sealed in the file
 				if err != nil {
 					return err
 				}
-				keep = func(frame inspect.Frame) (bool, error) { return true, writer.Write(frame) }
+				record = func(frame inspect.Frame) (bool, error) { return true, writer.Write(frame) }
 			}
-			return capture(cmd, node, count, duration, keep)
+			return capture(cmd, node, count, duration, record)
 		})
 	d.addFlags(cmd)
 	cmd.Flags().StringVarP(&path, "write", "w", "", "write pcapng to this `file`, or - for standard output")
@@ -106,7 +106,7 @@ func createCapture(cmd *cobra.Command, path string) (*os.File, error) {
 	return os.Stdout, nil
 }
 
-func capture(cmd *cobra.Command, node *midplane.Node, count uint, duration time.Duration, keep func(inspect.Frame) (bool, error)) error {
+func capture(cmd *cobra.Command, node *midplane.Node, count uint, duration time.Duration, record func(inspect.Frame) (bool, error)) error {
 	ctx, stop := context.WithCancel(cmd.Context())
 	defer stop()
 	if duration > 0 {
@@ -115,14 +115,14 @@ func capture(cmd *cobra.Command, node *midplane.Node, count uint, duration time.
 	var captured, dropped uint64
 	defer func() { notef(cmd, "%d frames captured, %d left out for want of speed", captured, dropped) }()
 	for frame, err := range node.Capture(ctx) {
-		kept := false
+		recorded := false
 		if err == nil {
-			kept, err = keep(frame)
+			recorded, err = record(frame)
 		}
 		if err != nil {
 			return untilStopped(ctx, err)
 		}
-		if dropped += frame.Dropped; kept {
+		if dropped += frame.Dropped; recorded {
 			if captured++; captured == uint64(count) {
 				break
 			}

@@ -96,19 +96,19 @@ func topCommand() *cobra.Command {
 	cmd := clientCommand("top", `Show rates, streams, events and peers, live
 
 Blocked streams come first. Ctrl-C ends it.`, 0, 0, func(cmd *cobra.Command, _ []string, dial dialer) error {
-		if interval <= 0 {
-			return misuse("--interval must be above zero")
+		if err := checkPositive("interval", interval); err != nil {
+			return err
 		}
 		node, err := dial()
 		if err != nil {
 			return err
 		}
 		ctx := cmd.Context()
-		before, err := snapshot(ctx, node)
+		before, err := sample(ctx, node)
 		wait := min(interval, 200*time.Millisecond) // the first view comes at once
 		for shown := uint(0); err == nil && (count == 0 || shown < count) && pause(ctx, wait); shown++ {
 			var text string
-			switch now, err := snapshot(ctx, node); {
+			switch now, err := sample(ctx, node); {
 			case err == nil:
 				text, before = view.Top(before, now)+"\n", now
 			case errors.Is(err, midplane.ErrDaemonRestarted):
@@ -128,7 +128,7 @@ Blocked streams come first. Ctrl-C ends it.`, 0, 0, func(cmd *cobra.Command, _ [
 	return cmd
 }
 
-func snapshot(ctx context.Context, node *midplane.Node) (s view.Snapshot, err error) {
+func sample(ctx context.Context, node *midplane.Node) (s view.Sample, err error) {
 	s.Time = time.Now()
 	if s.Status, err = node.Status(); err != nil {
 		return s, err

@@ -4,6 +4,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -13,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/midplane-net/midplane"
@@ -45,8 +47,8 @@ func Run(ctx context.Context, settings *config.Settings, source *config.Source, 
 	defer func() { _ = socket.Close() }() // Serve has, if it was reached
 	var scrapes net.Listener
 	if settings.Metrics != "" {
-		if scrapes, err = listenForScrapes(settings.Metrics); err != nil {
-			return err
+		if scrapes, err = net.Listen("tcp", settings.Metrics); err != nil {
+			return fmt.Errorf("serve metrics: %w; choose another --metrics", err)
 		}
 		defer func() { _ = scrapes.Close() }()
 	}
@@ -87,12 +89,12 @@ func (d *daemon) serve(stop context.Context, socket *net.UnixListener, scrapes n
 		tasks.Go(func() error { return d.serveMetrics(ctx, scrapes) })
 	}
 	go d.reloadKeys(ctx, hangups) // no task, since reading a file may take for ever
-	d.notify(stateReady)
+	d.notify(systemd.SdNotifyReady)
 
 	select {
 	case <-stop.Done():
 		d.log.Info("stopping")
-		d.notify(stateStopping)
+		d.notify(systemd.SdNotifyStopping)
 		d.handOver(ctx)
 	case <-ctx.Done():
 	}

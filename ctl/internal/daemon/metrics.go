@@ -19,14 +19,6 @@ import (
 
 const metricsPath = "/metrics"
 
-func listenForScrapes(address string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("serve metrics: %w; choose another --metrics", err)
-	}
-	return listener, nil
-}
-
 func (d *daemon) serveMetrics(ctx context.Context, listener net.Listener) error {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector{d.node}, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
@@ -40,30 +32,6 @@ func (d *daemon) serveMetrics(ctx context.Context, listener net.Listener) error 
 	return nil
 }
 
-func describe(name, help string, labels ...string) *prometheus.Desc {
-	return prometheus.NewDesc("midplane_"+name, help, labels, nil)
-}
-
-var (
-	infoMetric       = describe("info", "Always 1.", "addr", "transport")
-	roleMetric       = describe("role", "1 for the processor's role, else 0.", "role")
-	termMetric       = describe("term", "The counter of the highest term known for the logical node.")
-	noWitnessMetric  = describe("no_witness", "1 while only the lack of a witness prevents a takeover.")
-	framesMetric     = describe("pool_frames", "The size of the frame pool.")
-	freeFramesMetric = describe("pool_free_frames", "Frames that neither the NIC nor a stream holds.")
-	eventsMetric     = describe("events_total", "Events since the start.")
-	clientsMetric    = describe("clients", "Connected processes.")
-	carrierMetric    = describe("plane_carrier", "1 if the interface has a carrier.", "interface")
-	peerUpMetric     = describe("peer_up", "1 if the peer has been heard from lately.", "peer")
-	streamsMetric    = describe("streams", "Open streams.", streamLabels...)
-	blockedMetric    = describe("streams_blocked", "Streams that something holds up.", streamLabels...)
-	queuedMetric     = describe("stream_queued_bytes", "Bytes in send queues.", streamLabels...)
-	backlogMetric    = describe("stream_backlog_messages", "Messages sent that the slowest receiver has not consumed.", streamLabels...)
-	oldestMetric     = describe("stream_oldest_seconds", "The age of the oldest unconsumed message.", streamLabels...)
-
-	streamLabels = []string{"name", "kind", "direction"}
-)
-
 // A collector asks the node at each scrape, and so costs nothing in between.
 type collector struct{ node *midplane.Node }
 
@@ -76,46 +44,48 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	streams, streamsErr := c.node.Streams()
 	clients, clientsErr := c.node.Clients()
 	if err := errors.Join(statusErr, peersErr, streamsErr, clientsErr); err != nil {
-		metrics <- prometheus.NewInvalidMetric(infoMetric, err)
+		metrics <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
 		return
 	}
 	s := scrape(metrics)
 	s.status(status)
 	s.streams(streams)
-	s.gauge(clientsMetric, float64(len(clients)))
+	s.gauge("clients", "Connected processes.", float64(len(clients)), nil)
 	for _, peer := range peers {
-		s.gauge(peerUpMetric, oneIf(peer.Up), peer.Addr.String())
+		s.gauge("peer_up", "1 if the peer has been heard from lately.", oneIf(peer.Up), labels{"peer": peer.Addr.String()})
 	}
 }
 
 type scrape chan<- prometheus.Metric
 
-func (s scrape) gauge(desc *prometheus.Desc, value float64, labels ...string) {
-	s <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+type labels = prometheus.Labels
+
+func (s scrape) gauge(name, help string, value float64, l labels) {
+	s <- prometheus.MustNewConstMetric(prometheus.NewDesc("midplane_"+name, help, nil, l), prometheus.GaugeValue, value)
 }
 
-func (s scrape) counter(desc *prometheus.Desc, value uint64, labels ...string) {
-	s <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
+func (s scrape) counter(name, help string, value uint64, l labels) {
+	s <- prometheus.MustNewConstMetric(prometheus.NewDesc("midplane_"+name+"_total", help, nil, l), prometheus.CounterValue, float64(value))
 }
 
 func (s scrape) status(status inspect.Status) {
-	s.gauge(infoMetric, 1, status.Addr.String(), status.Transport)
+	s.gauge("info", "Always 1.", 1, labels{"addr": status.Addr.String(), "transport": status.Transport})
 	for _, role := range []midplane.Role{midplane.Starting, midplane.Active, midplane.Standby, midplane.Suspended} {
-		s.gauge(roleMetric, oneIf(role == status.Role), role.String())
+		s.gauge("role", "1 for the processor's role, else 0.", oneIf(role == status.Role), labels{"role": role.String()})
 	}
-	s.gauge(termMetric, float64(status.Term))
-	s.gauge(noWitnessMetric, oneIf(status.NoWitness))
-	s.gauge(framesMetric, float64(status.Frames))
-	s.gauge(freeFramesMetric, float64(status.FreeFrames))
-	s.counter(eventsMetric, status.LastEvent)
+	s.gauge("term", "The counter of the highest term known for the logical node.", float64(status.Term), nil)
+	s.gauge("no_witness", "1 while only the lack of a witness prevents a takeover.", oneIf(status.NoWitness), nil)
+	s.gauge("pool_frames", "The size of the frame pool.", float64(status.Frames), nil)
+	s.gauge("pool_free_frames", "Frames that neither the NIC nor a stream holds.", float64(status.FreeFrames), nil)
+	s.counter("events", "Events since the start.", status.LastEvent, nil)
 	for name, value := range status.Counters {
-		s.counter(describe(name+"_total", "The node's counter "+name+"."), value)
+		s.counter(name, "The node's counter "+name+".", value, nil)
 	}
 	for _, plane := range status.Planes {
-		label := view.Text(plane.Interface)
-		s.gauge(carrierMetric, oneIf(plane.Carrier), label)
+		l := labels{"interface": view.Text(plane.Interface)}
+		s.gauge("plane_carrier", "1 if the interface has a carrier.", oneIf(plane.Carrier), l)
 		for name, value := range plane.Counters {
-			s.counter(describe("plane_"+name+"_total", "The interface's counter "+name+".", "interface"), value, label)
+			s.counter("plane_"+name, "The interface's counter "+name+".", value, l)
 		}
 	}
 }
@@ -125,28 +95,26 @@ func (s scrape) streams(streams []inspect.Stream) {
 	type sum struct{ streams, blocked, queued, backlog, oldest float64 }
 	sums := map[[3]string]sum{}
 	for _, stream := range streams {
-		labels := [3]string{view.Text(stream.Name), string(stream.Kind), "in"}
-		if stream.Outgoing {
-			labels[2] = "out"
-		}
+		key := [3]string{view.Text(stream.Name), string(stream.Kind), view.Direction(stream.Outgoing)}
 		consumed := stream.Sent
 		for _, m := range stream.Members {
 			if m.Joined || stream.Kind != inspect.Group {
 				consumed = min(consumed, m.Consumed)
 			}
 		}
-		t := sums[labels]
-		sums[labels] = sum{
+		t := sums[key]
+		sums[key] = sum{
 			streams: t.streams + 1, blocked: t.blocked + oneIf(stream.Blocked != ""), queued: t.queued + float64(stream.QueuedBytes),
 			backlog: t.backlog + float64(stream.Sent-consumed), oldest: max(t.oldest, stream.OldestAge.Seconds()),
 		}
 	}
-	for labels, t := range sums {
-		s.gauge(streamsMetric, t.streams, labels[:]...)
-		s.gauge(blockedMetric, t.blocked, labels[:]...)
-		s.gauge(queuedMetric, t.queued, labels[:]...)
-		s.gauge(backlogMetric, t.backlog, labels[:]...)
-		s.gauge(oldestMetric, t.oldest, labels[:]...)
+	for key, t := range sums {
+		l := labels{"name": key[0], "kind": key[1], "direction": key[2]}
+		s.gauge("streams", "Open streams.", t.streams, l)
+		s.gauge("streams_blocked", "Streams that something holds up.", t.blocked, l)
+		s.gauge("stream_queued_bytes", "Bytes in send queues.", t.queued, l)
+		s.gauge("stream_backlog_messages", "Messages sent that the slowest receiver has not consumed.", t.backlog, l)
+		s.gauge("stream_oldest_seconds", "The age of the oldest unconsumed message.", t.oldest, l)
 	}
 }
 

@@ -7,11 +7,6 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 )
 
-const (
-	stateReady    = systemd.SdNotifyReady
-	stateStopping = systemd.SdNotifyStopping
-)
-
 // notify tells the service manager, if there is one.
 func (d *daemon) notify(state string) {
 	if _, err := systemd.SdNotify(false, state); err != nil {

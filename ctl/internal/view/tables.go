@@ -55,11 +55,7 @@ func Streams(streams []inspect.Stream) string {
 	var t Table
 	t.Row("STREAM", "KIND", "WAY", "FROM", "TO", "PID", "SENT", "RECEIVED", "CONSUMED", "REPAIRS", "OLDEST", "NOTE")
 	for _, s := range streams {
-		way := "in"
-		if s.Outgoing {
-			way = "out"
-		}
-		age := orBlank(s.OldestAge.Round(time.Millisecond))
+		way, age := Direction(s.Outgoing), orBlank(s.OldestAge.Round(time.Millisecond))
 		if len(s.Members) == 0 {
 			t.Row(s.Name, s.Kind, way, s.From, orBlank(s.To), "", s.Sent, "", "", "", age, blocked(s.Blocked))
 		}
@@ -79,8 +75,8 @@ func Streams(streams []inspect.Stream) string {
 	return t.String()
 }
 
-// blames reports whether a stream's account of what blocks it names this member.
-// It only chooses the row that shows that account.
+// blames reports whether the reason that a stream is blocked names this member.
+// It only chooses the row that shows the reason.
 func blames(s inspect.Stream, m inspect.Member) bool {
 	return strings.HasPrefix(s.Blocked, m.Addr.String()+":") || strings.HasPrefix(s.Blocked, fmt.Sprintf("process %d ", m.PID))
 }

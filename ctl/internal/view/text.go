@@ -2,6 +2,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -40,11 +41,7 @@ func (t *Table) Row(cells ...any) {
 		if i > 0 {
 			t.cells.WriteByte('\t')
 		}
-		text := Text(fmt.Sprint(cell))
-		if text == "" {
-			text = "-"
-		}
-		t.cells.WriteString(text)
+		t.cells.WriteString(cmp.Or(Text(fmt.Sprint(cell)), "-"))
 	}
 	t.cells.WriteByte('\n')
 }
@@ -89,6 +86,14 @@ func orBlank[T comparable](value T) any {
 		return ""
 	}
 	return value
+}
+
+// Direction names the way that a stream goes.
+func Direction(outgoing bool) string {
+	if outgoing {
+		return "out"
+	}
+	return "in"
 }
 
 func upOrDown(up bool) string {

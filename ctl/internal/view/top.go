@@ -10,8 +10,8 @@ import (
 	"github.com/midplane-net/midplane/inspect"
 )
 
-// A Snapshot is all that a node reports at one moment.
-type Snapshot struct {
+// A Sample is all that a node reports at one moment.
+type Sample struct {
 	Time    time.Time
 	Status  inspect.Status
 	Peers   []inspect.Peer
@@ -19,9 +19,9 @@ type Snapshot struct {
 	Events  []inspect.Event
 }
 
-// Top shows a snapshot, with rates since the one before. What is most urgent
+// Top shows a sample, with rates since the one before. What is most urgent
 // comes first, since a small terminal cuts off the end.
-func Top(before, now Snapshot) string {
+func Top(before, now Sample) string {
 	const recentEvents = 5
 	var b strings.Builder
 	s := now.Status
