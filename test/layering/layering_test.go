@@ -49,7 +49,14 @@ func (s set) has(importPath string) bool {
 
 func (s set) and(more ...string) set { return slices.Concat(s, more) }
 
-func (s set) among(all []pkg) []pkg {
+// among returns the set's packages. A name that has none would be a rule that checks nothing.
+func (s set) among(t *testing.T, all []pkg) []pkg {
+	t.Helper()
+	for _, name := range s {
+		if !slices.ContainsFunc(all, func(p pkg) bool { return set{name}.has(p.ImportPath) }) {
+			t.Errorf("there is no package %s", name)
+		}
+	}
 	return slices.DeleteFunc(slices.Clone(all), func(p pkg) bool { return !s.has(p.ImportPath) })
 }
 
@@ -57,7 +64,7 @@ var (
 	everything = set{"..."}
 	core       = set{"wire", "ring", "inspect", "internal/control"}
 	// The simulator runs these as they ship, so they do no I/O and read no clock.
-	stateMachines = set{"fastpath/...", "slowpath/...", "internal/engine/...", "internal/control", "internal/call/...", "internal/snapshot/..."}
+	stateMachines = set{"fastpath/...", "slowpath/...", "internal/engine/...", "internal/ethernet", "internal/control", "internal/call/...", "internal/snapshot/..."}
 	rigs          = set{"test/...", "internal/testenv"}
 )
 
@@ -74,10 +81,11 @@ func TestImportsPointOneWay(t *testing.T) {
 		"fastpath/...":          core.and("fastpath/..."),
 		"slowpath/...":          core.and("slowpath/..."),
 		"internal/engine/...":   core.and("fastpath/...", "slowpath/...", "internal/engine/..."),
+		"internal/ethernet":     core.and("fastpath/...", "slowpath/...", "internal/engine/..."),
 		"internal/call/...":     core.and("internal/call/..."),
 		"internal/snapshot/...": core.and("internal/call/...", "internal/snapshot/..."),
 	} {
-		for _, p := range (set{name}).among(all) {
+		for _, p := range (set{name}).among(t, all) {
 			for _, dependency := range p.Deps {
 				if everything.has(dependency) && !allowed.has(dependency) {
 					t.Errorf("%s depends on %s; it may depend on %v", p.ImportPath, dependency, allowed)
@@ -88,7 +96,7 @@ func TestImportsPointOneWay(t *testing.T) {
 }
 
 func TestStateMachinesDoNoIO(t *testing.T) {
-	for _, p := range stateMachines.among(list(t, "./...")) {
+	for _, p := range stateMachines.among(t, list(t, "./...")) {
 		for _, imported := range p.Imports {
 			if slices.Contains([]string{"os", "net", "syscall", "golang.org/x/sys/unix", "log", "log/slog"}, imported) {
 				t.Errorf("%s imports %s", p.ImportPath, imported)
