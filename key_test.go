@@ -16,6 +16,7 @@ import (
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/wire"
+	"github.com/midplane-net/midplane/wire/layer"
 )
 
 // What is printed cannot reveal a key if it is the same for two keys.
@@ -41,7 +42,7 @@ func TestNoWayOfPrintingShowsAKey(t *testing.T) {
 	holders := func() []any {
 		*key, *wireKey, config.Keys[0] = midplane.NewKey(), midplane.NewKey(), midplane.NewKey()
 		return []any{
-			*key, key, *wireKey, wireKey, *config, config, config.Keys,
+			*key, key, *wireKey, wireKey, *config, config, config.Keys, layer.NewKeyring(*key),
 			map[string]any{"configs": []midplane.Config{*config}}, map[midplane.Key]int{*key: 1},
 			struct{ Inner struct{ Key wire.Key } }{struct{ Key wire.Key }{*wireKey}},
 		}
