@@ -140,3 +140,21 @@ func TestAMirrorThatHasGoneHoldsNoCopy(t *testing.T) {
 		r.until("no copy is in use", func() bool { return copies.Load() == 0 })
 	})
 }
+
+func TestAFlushWaitsForTheSnapshotOfAGroupThatHasSentNothing(t *testing.T) {
+	onEveryBackend(t, func(r *rig) {
+		a, b := r.twoCards()
+		for _, options := range [][]midplane.Option{nil, {midplane.WithResume()}} {
+			// The mirror is known to be there, since it has followed a first publisher.
+			c, first := r.mirror(b), r.ledger(a, addrs("1.2.1"))
+			r.madeGood(first, c)
+			r.ok(first.Close())
+
+			l := &ledger{last: 3}
+			l.Group = r.group(a, addrs("1.2.1"), append(options, midplane.WithSnapshots(midplane.SnapshotSource{Lock: l, Capture: l.capture}))...)
+			r.caughtUp(l, c)
+			r.ok(l.Close())
+			c.stop()
+		}
+	})
+}
