@@ -92,7 +92,7 @@ func (s *Sender) outwait(ctx context.Context, c *call.Call, id uint64) error {
 	if err := s.backend.Wait(ctx, func() bool { return s.passed(id) }); err != nil {
 		return err
 	}
-	if c.Settled(s.Stream()); sleep(ctx, call.Grace) {
+	for c.Settled(s.Stream()); sleep(ctx, call.Grace); {
 		c.Expire()
 	}
 	return ctx.Err()

@@ -9,11 +9,13 @@ import (
 	"time"
 
 	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/wire"
 )
 
 // Grace is how long a reply may lag behind the word that its request is consumed.
-// It was sent first, so one that takes longer was lost with its sender.
+// It was sent first, so one that takes longer was lost with its sender, unless it
+// is behind other replies that are still coming.
 const Grace = 2 * time.Second
 
 // The ways for a request to get no answer.
@@ -61,6 +63,7 @@ type Call struct {
 
 	state     State
 	id        uint64 // of the request, in its stream
+	lingered  time.Duration
 	receivers []receiver
 }
 
@@ -69,6 +72,7 @@ type receiver struct {
 	Outcome
 	asked, decided bool
 	left           bool // a subscriber has left the answer to another
+	bytes          int  // of all replies from its processor, when last looked at
 }
 
 // State returns how far the call has come.
@@ -107,15 +111,22 @@ func (c *Call) Settled(report inspect.Stream) {
 	}
 }
 
-// Expire gives up the replies that have not come.
+// Expire gives up the replies that are overdue. Unless that ends the call, it is
+// due again after [Grace].
 func (c *Call) Expire() {
 	c.caller.mu.Lock()
 	defer c.caller.mu.Unlock()
+	c.lingered += Grace
 	for r := range c.undecided {
-		if r.decided = true; r.Err == nil && r.left {
-			r.Err = noReply(r.Addr)
-		} else if r.Err == nil {
-			r.Err = unknown(r.Addr, errors.New("its reply was lost"))
+		switch bytes := c.caller.bytes[r.Addr]; {
+		case bytes-r.bytes >= control.MinQueue && c.lingered < replyHold:
+			r.bytes = bytes
+		case r.Err != nil:
+			r.decided = true
+		case r.left:
+			r.Err, r.decided = noReply(r.Addr), true
+		default:
+			r.Err, r.decided = unknown(r.Addr, errors.New("its reply was lost")), true
 		}
 	}
 	c.finishIfDecided()
@@ -180,7 +191,7 @@ func (c *Call) review(report *inspect.Stream) {
 		lost, why := m.LostFirst <= c.id && c.id <= m.LostLast, cmp.Or(m.Reason, m.LostReason)
 		// A group never goes back for a member, but a connection may.
 		passed := c.state == Lingering || lost || c.group && report.Sent >= c.id
-		if r.Addr = m.Addr; passed && m.Sent < c.id {
+		if r.Addr, r.bytes = m.Addr, c.caller.bytes[m.Addr]; passed && m.Sent < c.id {
 			r.Err, r.decided = fmt.Errorf("%w to %v: %s", ErrNotDelivered, m.Addr, why), true
 		} else if lost {
 			r.Err = unknown(m.Addr, errors.New(why))

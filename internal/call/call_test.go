@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/wire"
@@ -128,6 +129,22 @@ func TestAnAskDoesNotWaitForAMemberThatWasPassedOver(t *testing.T) {
 	c := begin(t, true)
 	c.Sent(requestID, report(requestID, away))
 	c.is(Over)
+}
+
+func TestACallWaitsBehindOtherRepliesButNotForEver(t *testing.T) {
+	for from, want := range map[wire.Addr]time.Duration{first: replyHold, other: Grace} {
+		c := begin(t, false)
+		c.Sent(requestID, inspect.Stream{})
+		c.Settled(report(requestID, consumed))
+		var waited time.Duration
+		for ; c.State() != Over && waited < time.Minute; waited += Grace {
+			c.caller.Receive(from, ReturnAddress{number: 2}.Reply(Replied, make([]byte, 1<<20)))
+			c.Expire()
+		}
+		if waited != want {
+			t.Errorf("beside replies from %v it waited %v, want %v", from, waited, want)
+		}
+	}
 }
 
 func TestStrayRepliesAreDropped(t *testing.T) {

@@ -13,11 +13,14 @@ type Caller struct {
 
 	mu    sync.Mutex // also guards its calls
 	last  uint64
-	calls map[uint64]*Call // by number
+	calls map[uint64]*Call  // by number
+	bytes map[wire.Addr]int // of all replies, by processor
 }
 
 // NewCaller returns a caller whose service is named by a random token.
-func NewCaller(token uint64) *Caller { return &Caller{token: token, calls: map[uint64]*Call{}} }
+func NewCaller(token uint64) *Caller {
+	return &Caller{token: token, calls: map[uint64]*Call{}, bytes: map[wire.Addr]int{}}
+}
 
 // Service returns the name to listen under.
 func (c *Caller) Service() string { return Destination{token: c.token}.Service() }
@@ -39,6 +42,7 @@ func (c *Caller) Receive(from wire.Addr, message []byte) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.bytes[from] += len(message)
 	if call := c.calls[binary.BigEndian.Uint64(message)]; call != nil {
 		call.answered(from, Status(message[ReplyHeaderSize-1]), message[ReplyHeaderSize:])
 	}

@@ -19,7 +19,7 @@ const (
 	// maxRoutes leaves most of a node's streams to its applications.
 	maxRoutes = control.MaxStreams / 4
 	// No reply is deferred once this many bytes are, on its route or in all. A
-	// route's share must get through well within Grace.
+	// route's share must get through well within replyHold.
 	routeBudget, totalBudget = 4 << 20, 64 << 20
 	// deferralCost is what a deferred reply takes beside its bytes.
 	deferralCost = 8 << 10
