@@ -61,6 +61,17 @@ type Seq uint64
 // Before reports whether s is earlier than other.
 func (s Seq) Before(other Seq) bool { return int64(s-other) < 0 }
 
+// Max returns the later of s and other.
+func (s Seq) Max(other Seq) Seq {
+	if s.Before(other) {
+		return other
+	}
+	return s
+}
+
+// Min returns the earlier of s and other.
+func (s Seq) Min(other Seq) Seq { return s + other - s.Max(other) }
+
 // Within reports whether s is in the closed range from first to last.
 func (s Seq) Within(first, last Seq) bool { return s-first <= last-first }
 

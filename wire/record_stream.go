@@ -5,6 +5,9 @@ import "time"
 // AckVersion is the newest format of [Ack] and [Nak] that this code speaks.
 const AckVersion = 1
 
+// MaxWindow is the most frames that one stream holds at either end.
+const MaxWindow = 1024
+
 // MaxRanges is how many ranges an Ack or a Nak holds within [MinMTU].
 const MaxRanges = 24
 
@@ -71,6 +74,9 @@ type Join struct {
 	// Snapshots, unless zero, names the service that gives the group's state.
 	Snapshots uint64
 }
+
+// Replays reports whether the session begins with messages that were sent before.
+func (j *Join) Replays() bool { return j.Sent > j.Start }
 
 // Type returns [TypeJoin].
 func (*Join) Type() RecordType { return TypeJoin }

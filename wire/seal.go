@@ -48,7 +48,7 @@ func NewSeal(key Key, incarnation Incarnation) *Seal {
 	}
 }
 
-// must is for calls that fail only on sizes, which here are constant.
+// must is for calls that cannot fail, as on sizes that are constant.
 func must[T any](v T, err error) T {
 	if err != nil {
 		panic(err)
@@ -83,6 +83,34 @@ func (s *Seal) Open(body []byte, visible int) (payload []byte, err error) {
 		return nil, ErrForged
 	}
 	return payload, nil
+}
+
+// An Imprint tells whether a frame that is sealed again is the one that it was.
+type Imprint struct {
+	seal *Seal
+	tag  [TagSize]byte
+}
+
+// Imprint returns that of a frame which s has sealed, and which ends with body.
+func (s *Seal) Imprint(body []byte) Imprint {
+	return Imprint{s, [TagSize]byte(body[len(body)-TagSize:])}
+}
+
+// Reseal is Close for a data frame that was sealed before, by s or under an earlier
+// key. The same bytes under the same nonce make the same frame, which reveals no more
+// than any retransmission does. Other bytes must never leave: for those it returns zero.
+//
+// It works in scratch, since a NIC may read body at any time.
+func (s *Seal) Reseal(body, scratch []byte, original Imprint, h Header, d *Data, payload []byte) int {
+	d.Put(scratch)
+	frame := scratch[:original.seal.Close(scratch, h, DataHeaderSize, payload)]
+	if original.seal.Imprint(frame) != original {
+		return 0
+	}
+	if s.ID != original.seal.ID { // from the bytes just checked, since an application may yet write to its own
+		s.Close(scratch, h, DataHeaderSize, must(original.seal.Open(frame, DataHeaderSize)))
+	}
+	return copy(body, frame)
 }
 
 func nonce(body []byte) []byte { return body[12:HeaderSize] }

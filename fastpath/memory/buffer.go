@@ -9,9 +9,8 @@ import (
 // A Buffer is reference-counted memory for messages that span frames.
 type Buffer struct {
 	Bytes []byte
-	// MovedAt is when bytes last went in or out. Its user keeps it up to date.
-	MovedAt time.Duration
 
+	movedAt    time.Duration
 	account    *Account
 	owner      *Owner
 	shared     bool // it was taken out of turn
@@ -26,15 +25,18 @@ const classSlack = 64
 
 func sizeClass(size int) int { return bits.Len(uint(max(size-classSlack, 2) - 1)) }
 
-func newBuffer(account *Account, owner *Owner, size int, now time.Duration) *Buffer {
+func newBuffer(account *Account, owner *Owner, size int) *Buffer {
 	class := sizeClass(size)
 	b, ok := spare[class].Get().(*Buffer)
 	if !ok {
 		b = &Buffer{Bytes: make([]byte, 1<<class+classSlack)}
 	}
-	*b = Buffer{Bytes: b.Bytes[:size], MovedAt: now, account: account, owner: owner, references: 1}
+	*b = Buffer{Bytes: b.Bytes[:size], movedAt: account.budget.env.Now, account: account, owner: owner, references: 1}
 	return b
 }
+
+// Moved says that bytes have gone in or out.
+func (b *Buffer) Moved() { b.movedAt = b.account.budget.env.Now }
 
 // Hold adds a reference, and returns b.
 func (b *Buffer) Hold() *Buffer {

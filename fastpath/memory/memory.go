@@ -17,8 +17,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/ring"
 	"github.com/midplane-net/midplane/wire"
 )
+
+// Retry is how often a stream that was refused memory asks again.
+const Retry = time.Millisecond
 
 const (
 	// readAhead is how far a stream runs ahead of its consumer. Past it, the
@@ -30,19 +35,19 @@ const (
 
 // A Budget is the memory of one direction.
 type Budget struct {
-	limit    int
-	patience time.Duration // with a turn that does not move
+	env *control.Env
 
 	shared  int        // bytes that were taken out of turn
 	turns   []*Buffer  // that were taken by turn
 	waiting []*Account // for a turn, in order
 
-	frames, freeFrames int
+	freeFrames int
+	holders    []uint8 // by frame
 }
 
-// NewBudget returns a budget of that many bytes and frames.
-func NewBudget(bytes, frames int, patience time.Duration) *Budget {
-	return &Budget{limit: bytes, patience: patience, frames: frames, freeFrames: frames}
+// NewBudget returns a budget of the node's MessageMemory and SharedFrames.
+func NewBudget(env *control.Env) *Budget {
+	return &Budget{env: env, freeFrames: env.SharedFrames, holders: make([]uint8, env.Pool.Size())}
 }
 
 // Held returns how many frames, and bytes, all streams hold.
@@ -50,7 +55,7 @@ func (b *Budget) Held() (frames, bytes int) {
 	for _, turn := range b.turns {
 		bytes += len(turn.Bytes)
 	}
-	return b.frames - b.freeFrames, b.shared + bytes
+	return b.env.SharedFrames - b.freeFrames, b.shared + bytes
 }
 
 // An Owner is what memory is charged to. Its zero value holds none.
@@ -77,18 +82,18 @@ func (b *Budget) NewAccount(waitsForOwner func(*Buffer) bool) *Account {
 // ask again later. Only with inTurn set may the message take its owner's turn: the
 // caller vouches that it will never wait, at another processor, for memory that
 // waits for this. A stream that stops asking must call StopWaiting.
-func (a *Account) Reserve(owner *Owner, size int, inTurn bool, now time.Duration) *Buffer {
+func (a *Account) Reserve(owner *Owner, size int, inTurn bool) *Buffer {
 	b := a.budget
 	ahead, shared := a.bytes > max(readAhead, size), owner.shared+size <= b.share(owner)
 	switch {
 	case ahead, !shared && !inTurn:
 		a.StopWaiting()
 		return nil
-	case !shared && !a.getsTurn(owner, size, now):
+	case !shared && !a.getsTurn(owner, size):
 		return nil
 	}
 	a.StopWaiting()
-	buffer := newBuffer(a, owner, size, now)
+	buffer := newBuffer(a, owner, size)
 	if a.bytes, buffer.shared = a.bytes+size, shared; shared {
 		b.shared, owner.shared = b.shared+size, owner.shared+size
 	} else {
@@ -97,15 +102,15 @@ func (a *Account) Reserve(owner *Owner, size int, inTurn bool, now time.Duration
 	return buffer
 }
 
-func (b *Budget) turnRoom() int { return min(b.limit, wire.MaxMessage) }
+func (b *Budget) turnRoom() int { return min(b.env.MessageMemory, wire.MaxMessage) }
 
 func (b *Budget) share(owner *Owner) int {
-	return max((b.limit-b.turnRoom()-b.shared+owner.shared)/2, b.limit/leastShare)
+	return max((b.env.MessageMemory-b.turnRoom()-b.shared+owner.shared)/2, b.env.MessageMemory/leastShare)
 }
 
 // getsTurn joins the queue, and reports whether the turn has come. Streams whose
 // owners are using theirs hold up nobody.
-func (a *Account) getsTurn(owner *Owner, size int, now time.Duration) bool {
+func (a *Account) getsTurn(owner *Owner, size int) bool {
 	b := a.budget
 	if !a.Waiting() {
 		b.waiting = append(b.waiting, a)
@@ -113,7 +118,7 @@ func (a *Account) getsTurn(owner *Owner, size int, now time.Duration) bool {
 	a.owner = owner
 	moving := 0
 	for _, turn := range b.turns {
-		if now-turn.MovedAt < b.patience {
+		if b.env.Now-turn.movedAt < b.env.LinkTolerance/2 {
 			moving += len(turn.Bytes)
 		} else if turn.owner.turn == turn && !turn.account.waitsForOwner(turn) {
 			turn.owner.turn = nil
@@ -129,7 +134,7 @@ func (a *Account) Waiting() bool { return a.owner != nil }
 // StopWaiting leaves that queue.
 func (a *Account) StopWaiting() {
 	if a.Waiting() {
-		a.owner, a.budget.waiting = nil, slices.DeleteFunc(a.budget.waiting, func(other *Account) bool { return other == a })
+		a.owner, a.budget.waiting = nil, control.Without(a.budget.waiting, a)
 	}
 }
 
@@ -139,13 +144,30 @@ func (a *Account) refund(buffer *Buffer) {
 		b.shared, owner.shared = b.shared-size, owner.shared-size
 		return
 	}
-	if b.turns = slices.DeleteFunc(b.turns, func(other *Buffer) bool { return other == buffer }); owner.turn == buffer {
+	if b.turns = control.Without(b.turns, buffer); owner.turn == buffer {
 		owner.turn = nil
 	}
 }
 
 // CountFrames notes that streams hold n more frames, or fewer if n is negative.
 func (b *Budget) CountFrames(n int) { b.freeFrames -= n }
+
+// HoldFrame keeps a frame that has arrived. It counts once, whether it waits for
+// its turn, for applications, or for other members.
+func (b *Budget) HoldFrame(frame ring.Frame) {
+	if b.holders[frame]++; b.holders[frame] == 1 {
+		b.env.Pool.Hold(frame)
+		b.freeFrames--
+	}
+}
+
+// ReleaseFrame undoes a HoldFrame.
+func (b *Budget) ReleaseFrame(frame ring.Frame) {
+	if b.holders[frame]--; b.holders[frame] == 0 {
+		b.env.Pool.Release(frame)
+		b.freeFrames++
+	}
+}
 
 // FrameShare returns how many frames a stream that holds some may hold in all,
 // given those that its siblings, the owner's other streams, hold. Half of those count

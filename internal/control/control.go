@@ -7,6 +7,7 @@ package control
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/midplane-net/midplane/inspect"
@@ -16,6 +17,17 @@ import (
 
 // Never is the deadline of a machine that has nothing to do.
 const Never = time.Duration(math.MaxInt64)
+
+// After returns start plus d, where d may be endless.
+func After(start, d time.Duration) time.Duration { return start + min(d, Never-start) }
+
+// Without deletes item from items, keeping their order.
+func Without[T comparable](items []T, item T) []T {
+	if i := slices.Index(items, item); i >= 0 {
+		return slices.Delete(items, i, i+1)
+	}
+	return items
+}
 
 // An Env is what the two paths of one node share.
 type Env struct {

@@ -5,7 +5,8 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/midplane-net/midplane/fastpath"
+	"github.com/midplane-net/midplane/fastpath/receive"
+	"github.com/midplane-net/midplane/fastpath/send"
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/backend"
 	"github.com/midplane-net/midplane/internal/control"
@@ -33,7 +34,7 @@ func (w *waiter) Wait(ctx context.Context, ready func() bool) error {
 type sender struct {
 	waiter
 	outbox ring.Outbox
-	stream *fastpath.Sender
+	stream *send.Sender
 }
 
 // OpenSender implements [backend.Node].
@@ -89,7 +90,7 @@ type receiver struct {
 	waiter
 	cursors ring.Cursors
 	queue   *ring.Queue[control.Delivery]
-	inbox   *fastpath.Receiver
+	inbox   *receive.Receiver
 }
 
 // OpenReceiver implements [backend.Node].

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/midplane-net/midplane/fastpath"
+	"github.com/midplane-net/midplane/fastpath/send"
 	"github.com/midplane-net/midplane/internal/backend"
 	"github.com/midplane-net/midplane/internal/engine"
 )
@@ -98,15 +98,15 @@ func (p *pace) note(report engine.Report, now time.Duration) {
 
 // tempo judges a kick by how soon it follows the last, and by the messages between
 // them, if their number is known.
-func (p *pace) tempo(now time.Duration, messages int) fastpath.Tempo {
+func (p *pace) tempo(now time.Duration, messages int) send.Tempo {
 	sentAt, sendTime := p.SentAt(), time.Duration(p.sendTime.Load())
 	switch gap := now - sentAt; {
 	case p.Burst(now, min(sendTime/2+minCloseGap, maxCloseGap)) || p.handedOff.Load(): // behind a batch, waiting costs nothing
-		return fastpath.Burst
+		return send.Burst
 	case sentAt == 0, gap < steadyGap && (messages == 0 || gap < time.Duration(messages)*sendTime):
-		return fastpath.Steady
+		return send.Steady
 	}
-	return fastpath.Lone
+	return send.Lone
 }
 
 // letOthersRun comes before a nap, which would keep the only processor from

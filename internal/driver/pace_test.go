@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/midplane-net/midplane/fastpath"
+	"github.com/midplane-net/midplane/fastpath/send"
 	"github.com/midplane-net/midplane/internal/engine"
 )
 
@@ -36,12 +36,12 @@ func TestABurstEndsOnceEachMessageHasTimeForAFrame(t *testing.T) {
 	for _, c := range []struct {
 		gap      time.Duration
 		messages int
-		want     fastpath.Tempo
+		want     send.Tempo
 	}{
-		{gap: 3 * sendTime, messages: 4, want: fastpath.Steady},
-		{gap: 3 * sendTime, messages: 2, want: fastpath.Lone},
-		{gap: 3 * sendTime, want: fastpath.Steady},
-		{gap: steadyGap, messages: 100, want: fastpath.Lone},
+		{gap: 3 * sendTime, messages: 4, want: send.Steady},
+		{gap: 3 * sendTime, messages: 2, want: send.Lone},
+		{gap: 3 * sendTime, want: send.Steady},
+		{gap: steadyGap, messages: 100, want: send.Lone},
 	} {
 		var p pace
 		p.Timing = timing

@@ -5,7 +5,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/midplane-net/midplane/fastpath"
+	"github.com/midplane-net/midplane/fastpath/send"
 	"github.com/midplane-net/midplane/internal/clock"
 	"github.com/midplane-net/midplane/internal/engine"
 )
@@ -79,11 +79,11 @@ func (d *Driver) send(frames int, now time.Duration) {
 }
 
 // kick is a caller's turn after it has written to a stream's queue.
-func (d *Driver) kick(stream *fastpath.Sender) {
+func (d *Driver) kick(stream *send.Sender) {
 	d.mu.Lock()
 	now := clock.Now()
 	tempo := d.pace.tempo(now, stream.Gathering())
-	_ = d.finishKicks(now, tempo != fastpath.Burst, func(*engine.Engine) { stream.Kick(tempo) }) // Wait reports a stopped node
+	_ = d.finishKicks(now, tempo != send.Burst, func(*engine.Engine) { stream.Kick(tempo) }) // Wait reports a stopped node
 	d.pace.Kicked(clock.Now())
 }
 

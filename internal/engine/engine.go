@@ -170,7 +170,7 @@ func (e *Engine) SetKeys(keys []wire.Key) {
 	for _, peer := range e.env.Roster {
 		peer.Seals = wire.NewSeals(keys, peer.Incarnation)
 	}
-	e.Fast.KeysChanged()
+	e.Fast.Agreements.KeysChanged()
 }
 
 // SetCapture has capture shown every frame that is sent or received, as it is on the

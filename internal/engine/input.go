@@ -128,7 +128,7 @@ func (in *input) frame(plane int, packet ring.Packet) {
 	case h.Kind == wire.KindProbe: // the kernel's to answer
 		in.drop(wire.ErrMalformed)
 	default:
-		if lost, seal := in.Fast.Salvaged(h); lost != nil && h.Kind == wire.KindData {
+		if lost, seal := in.Fast.Agreements.LostSender(h); lost != nil && h.Kind == wire.KindData {
 			in.Fast.Data(lost, seal, h, packet.Frame, body)
 		} else if peer := in.trusted(h.Source); peer != nil {
 			in.sealed(peer, packet.Frame, body)

@@ -7,7 +7,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/midplane-net/midplane/fastpath"
+	"github.com/midplane-net/midplane/fastpath/send"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/engine"
 	"github.com/midplane-net/midplane/wire"
@@ -51,20 +51,20 @@ var calls = map[string]call{
 	"open-sender":   {run: openSender},
 	"open-receiver": {run: openReceiver},
 	"close":         {run: closeHandle},
-	"report": onSender(func(stream *fastpath.Sender, _ *request) (result, error) {
+	"report": onSender(func(stream *send.Sender, _ *request) (result, error) {
 		return valued(senderReport{stream.Report(), newRemoteError(stream.Err())}, nil)
 	}),
-	"change-members": onSender(func(stream *fastpath.Sender, r *request) (result, error) {
+	"change-members": onSender(func(stream *send.Sender, r *request) (result, error) {
 		if err := cmp.Or(control.CheckMembers(r.Add), control.CheckMembers(r.Remove)); err != nil {
 			return result{}, err
 		}
 		return result{}, stream.ChangeMembers(r.Add, r.Remove)
 	}),
-	"forgive": onSender(func(stream *fastpath.Sender, r *request) (result, error) {
+	"forgive": onSender(func(stream *send.Sender, r *request) (result, error) {
 		stream.Forgive(r.Addr, r.Number)
 		return result{}, nil
 	}),
-	"shut": onSender(func(stream *fastpath.Sender, _ *request) (result, error) {
+	"shut": onSender(func(stream *send.Sender, _ *request) (result, error) {
 		stream.Close()
 		return result{}, nil
 	}),
@@ -90,7 +90,7 @@ var calls = map[string]call{
 }
 
 // onSender makes a call that runs in a turn, on the request's sender.
-func onSender(f func(*fastpath.Sender, *request) (result, error)) call {
+func onSender(f func(*send.Sender, *request) (result, error)) call {
 	return call{run: func(_ context.Context, s *serverConn, r *request) (out result, err error) {
 		res, err := s.find(r.Handle, senderQuota)
 		if err != nil {

@@ -9,7 +9,7 @@ import (
 	"os"
 	"sync"
 
-	"github.com/midplane-net/midplane/fastpath"
+	"github.com/midplane-net/midplane/fastpath/send"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/driver"
 	"github.com/midplane-net/midplane/internal/engine"
@@ -181,8 +181,8 @@ type kickBatch struct {
 }
 
 type senderKick struct {
-	stream *fastpath.Sender
-	tempo  fastpath.Tempo
+	stream *send.Sender
+	tempo  send.Tempo
 }
 
 func (r *kickBatch) apply(e *engine.Engine) {
@@ -229,16 +229,16 @@ func (s *serverConn) gather(r *kickBatch) (lone bool) {
 		if at == endBursts {
 			r.endBursts = true
 		} else if res := s.bySlot[at]; res != nil && res.stream != nil {
-			tempo := fastpath.Steady
+			tempo := send.Steady
 			if s.signals.bursts.take(at) {
-				tempo = fastpath.Burst
+				tempo = send.Burst
 			}
-			r.senders, lone = append(r.senders, senderKick{res.stream, tempo}), lone || tempo != fastpath.Burst
+			r.senders, lone = append(r.senders, senderKick{res.stream, tempo}), lone || tempo != send.Burst
 		}
 	}
 	if r.endBursts { // the client waits, so nothing is to be held back
 		for i := range r.senders {
-			r.senders[i].tempo = fastpath.Steady
+			r.senders[i].tempo = send.Steady
 		}
 	}
 	return lone

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/midplane-net/midplane/fastpath"
+	"github.com/midplane-net/midplane/fastpath/send"
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/backend"
 	"github.com/midplane-net/midplane/internal/clock"
@@ -26,7 +26,7 @@ type resource struct {
 	release    func()
 
 	handle  inspect.Handle // of a sender or a receiver
-	stream  *fastpath.Sender
+	stream  *send.Sender
 	capture backend.Capture
 	// draining is set, under the engine's lock, from a sender's release until its
 	// stream has ended. It is charged for until then.

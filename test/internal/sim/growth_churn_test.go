@@ -98,7 +98,7 @@ func TestCardsThatComeAndGoLeaveNothingBehind(t *testing.T) {
 		visit(0)
 	}
 	s.await(time.Second, card.Empty)
-	equal(s, "counts of datagrams", weigh(card).entries["fastpath.Path.datagramFrames"], 0)
+	equal(s, "counts of datagrams", weigh(card).entries["send.Side.datagramFrames"], 0)
 }
 
 func TestMarksOfStreamsThatEndInASwitchoverAreDropped(t *testing.T) {
@@ -122,7 +122,7 @@ func TestRemovedMemberIsForgottenAtBothEnds(t *testing.T) {
 	p, _ := s.group(rp1, groupSpec(lineA, lineB))
 	p.SetMember(lineB, false)
 	s.await(20*briskTolerance, s.Card(lineB).Empty)
-	equal(s, "members", weigh(s.Card(rp1)).entries["fastpath.Sender.members"], 1)
+	equal(s, "members", weigh(s.Card(rp1)).entries["send.Sender.members"], 1)
 }
 
 func TestFramesKeptForEndedGroupsExpireWhileMoreGroupsEnd(t *testing.T) {
@@ -229,7 +229,7 @@ func TestKeptFramesAreRelayedAfterTheirKeyIsWithdrawn(t *testing.T) {
 func TestStreamThatEndsInABurstIsForgotten(t *testing.T) {
 	s := briskScene(t, rp1, rp2, lineA)
 	p, _ := s.group(rp1, groupSpec(lineA))
-	held := func() int { return weigh(s.Card(rp1)).entries["fastpath.Path.collecting"] }
+	held := func() int { return weigh(s.Card(rp1)).entries["send.Side.collecting"] }
 	p.Bursts = true
 	p.Send(1, 8, 0)
 	s.run(10 * time.Microsecond)

@@ -70,7 +70,7 @@ func (w *weight) addStruct(v reflect.Value, field string) {
 
 func isState(t reflect.Type) bool {
 	switch path.Base(t.PkgPath()) {
-	case "engine", "fastpath", "slowpath", "control":
+	case "engine", "fastpath", "send", "receive", "recovery", "memory", "slowpath", "control":
 		return true
 	}
 	return false

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/midplane-net/midplane/fastpath"
+	"github.com/midplane-net/midplane/fastpath/send"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/handle"
 	"github.com/midplane-net/midplane/ring"
@@ -14,7 +14,7 @@ import (
 
 // A Publisher is an application that sends one stream.
 type Publisher struct {
-	*fastpath.Sender
+	*send.Sender
 	Spec control.SenderSpec
 	// Bursts has it tell the engine that more messages are likely to follow.
 	Bursts bool
@@ -150,9 +150,9 @@ func (p *Publisher) write(d draft) bool {
 
 func (p *Publisher) kick(burst bool) {
 	p.kicks++
-	tempo := fastpath.Lone
+	tempo := send.Lone
 	if burst {
-		tempo = fastpath.Burst
+		tempo = send.Burst
 	}
 	p.card.turn(func() { p.Kick(tempo) })
 }
@@ -161,7 +161,7 @@ func (p *Publisher) kick(burst bool) {
 func (p *Publisher) Cancel() {
 	if p.offset > 0 {
 		p.producer.Abort()
-		p.card.Do(func() { p.Kick(fastpath.Steady) })
+		p.card.Do(func() { p.Kick(send.Steady) })
 	}
 	p.backlog, p.offset = ring.Deque[draft]{}, 0
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/midplane-net/midplane/fastpath"
+	"github.com/midplane-net/midplane/fastpath/receive"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/handle"
 	"github.com/midplane-net/midplane/ring"
@@ -49,7 +49,7 @@ type Subscriber struct {
 	Busy func() bool
 
 	card     *Card
-	receiver *fastpath.Receiver
+	receiver *receive.Receiver
 	cursors  ring.Cursors
 	queue    *ring.Queue[control.Delivery]
 	consumer handle.Consumer

@@ -1,0 +1,110 @@
+package receive
+
+import (
+	"slices"
+
+	"github.com/midplane-net/midplane/fastpath/recovery"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// offered accepts or refuses a session.
+func (side *Side) offered(from *control.Peer, j *wire.Join) {
+	key := streamKey{from.Incarnation.Tag(), j.Lane}
+	s, n := side.byKey[key], side.names[nameKey{j.Name, j.Group != 0}]
+	if s != nil && j.Epoch <= s.terms.Epoch { // the answer was lost
+		s.owe()
+		return
+	}
+	if s != nil && !from.Fenced(j.Authority) {
+		s.leave(wire.ReasonRemoved)
+		s.owed = false
+	}
+	reason := side.objection(from, j, s, n)
+	switch {
+	case reason == wire.ReasonWrongRole || reason == wire.ReasonFenced:
+		side.Slow.CorrectRole(from)
+	case reason != wire.ReasonNone:
+	case j.Recall:
+		var latest wire.History
+		for _, r := range n.receivers {
+			latest = recovery.Latest(latest, r.histories[from.Addr.Node()].Answer)
+		}
+		latest.Session = j.Session
+		side.Wire.Send(from, &latest)
+		return
+	case j.Group != 0 && side.Wire.JoinGroup(from.Addr, j.Group) != nil:
+		reason = wire.ReasonFull
+	case s == nil:
+		n.succeed(from, j)
+		s = side.newStream(from, key)
+		fallthrough
+	default:
+		s.join(n, j)
+		return
+	}
+	side.Wire.Send(from, &wire.Leave{Session: j.Session, Reason: reason, Refused: true})
+}
+
+func (side *Side) newStream(from *control.Peer, key streamKey) *stream {
+	s := &stream{side: side, peer: from, key: key, window: window{budget: side.Budget}, consumed: 1}
+	s.account, s.timer.Fire = side.Budget.NewAccount(s.waitsForApplication), s.touch
+	side.streams, side.byKey[key] = append(side.streams, s), s
+	return s
+}
+
+// objection returns why an offer must be refused, if it must.
+func (side *Side) objection(from *control.Peer, j *wire.Join, s *stream, n *name) wire.Reason {
+	switch {
+	case j.AckVersion < 1:
+		return wire.ReasonVersion
+	case j.FrameFirst == 0 || j.FrameFirst > j.Start || j.Lost > j.Start || j.Group > wire.MaxGroupID || (j.Group == 0) == (j.Target == 0),
+		s != nil && (s.terms.Name != j.Name || s.terms.Target != j.Target || s.terms.Group != j.Group):
+		return wire.ReasonMalformed
+	case from.Fenced(j.Authority):
+		return wire.ReasonFenced
+	case j.Group == 0 && (!side.serves(j.Target) || j.Target == side.Addr.Node() && j.TargetTerm > side.Self.Status.Term):
+		return wire.ReasonWrongRole
+	case n == nil:
+		return wire.ReasonNoReceiver
+	case s != nil:
+		return s.objection()
+	case j.Group != 0 && side.unfinished(from, j) || n.clogged():
+		return wire.ReasonBusy
+	case len(side.streams)+side.orphans >= control.MaxStreams && !side.evict():
+		return wire.ReasonFull
+	}
+	return wire.ReasonNone
+}
+
+// objection refuses another session while applications are busy with the last.
+func (s *stream) objection() wire.Reason {
+	switch {
+	case !s.isGroup():
+		if len(s.feeds) > 0 && s.feeds[0].revoked && s.feeds[0].pending > 0 {
+			return wire.ReasonBusy
+		}
+	case len(s.feeds) == 0 || len(s.feeds) < len(s.name.receivers) || slices.ContainsFunc(s.feeds, (*feed).mayRejoin):
+	case s.reason == wire.ReasonStalled || s.reason == wire.ReasonLagging:
+		return s.reason
+	default:
+		return wire.ReasonBusy
+	}
+	return wire.ReasonNone
+}
+
+// unfinished reports whether the stream that j would follow has yet to end here.
+func (side *Side) unfinished(from *control.Peer, j *wire.Join) bool {
+	return side.Agreements.Pending(from.Addr.Node(), j.Name) || j.Recall && slices.ContainsFunc(side.streams, func(s *stream) bool {
+		return s.session.joined() && s.isGroup() && s.terms.Name == j.Name && s.peer.Route == from.Route && s.authority.Active && s.authority.Term < j.Term
+	})
+}
+
+// evict forgets one stream of a peer that is down, if there is any.
+func (side *Side) evict() bool {
+	i := slices.IndexFunc(side.streams, func(s *stream) bool { return !s.peer.Up && s.session == left })
+	if i >= 0 {
+		side.streams[i].forget()
+	}
+	return i >= 0
+}

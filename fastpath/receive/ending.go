@@ -1,0 +1,157 @@
+package receive
+
+import (
+	"time"
+
+	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/wire"
+)
+
+// doubtTime is how many link tolerances a stream in doubt waits for its sender.
+const doubtTime = 10
+
+// An ending is what applications are yet to be told of the end of a session, after
+// which no message may come to show them a gap.
+type ending struct {
+	// inDoubt is set if the stream may have gone on without this processor. The
+	// sender's word, another session or a successor settles it. Failing those,
+	// applications are told that any later message may be missing.
+	inDoubt    bool
+	unlinkedAt time.Duration
+	endTold    bool
+	lastWord   *wire.End // of the sender of a frozen stream
+}
+
+// ended takes a sender's word that a session is over.
+func (side *Side) ended(from *control.Peer, e *wire.End) {
+	key, closed := streamKey{from.Incarnation.Tag(), e.Lane}, e.Reason == wire.ReasonClosed
+	side.Wire.Send(from, &wire.Leave{Session: e.Session, Reason: wire.ReasonUnknown})
+	if closed {
+		delete(side.inherited, key)
+	}
+	s := side.byKey[key]
+	if s == nil || !closed && e.Epoch < s.terms.Epoch {
+		return
+	}
+	// Frames that wait for memory here may have been consumed by the other members.
+	current := e.Epoch == s.terms.Epoch
+	if current && (e.Ragged || closed && s.isGroup() && s.waiting) {
+		s.freeze(e.Reason)
+	}
+	if s.session == frozen {
+		if closed {
+			s.lastWord = new(*e)
+		}
+		return
+	}
+	if s.session.joined() && (current || closed) || closed && s.stillDue() {
+		s.reportEnd(e)
+	}
+	s.leave(e.Reason)
+	if s.owed = false; closed {
+		s.forget()
+	}
+}
+
+// stillDue reports whether what the stream has sent since its session is for
+// this processor: not if the sender's term is over, or the role has moved on.
+func (s *stream) stillDue() bool {
+	if s.isGroup() {
+		return s.reason != wire.ReasonFenced
+	}
+	return s.side.serves(s.terms.Target)
+}
+
+func (s *stream) reportEnd(e *wire.End) {
+	s.reportLoss(e.Reason, e.Next)
+	if s.inDoubt = s.inDoubt && e.Next == 0; e.Reason != wire.ReasonClosed && e.Reason != wire.ReasonRemoved {
+		s.event(e.Reason.String())
+	}
+}
+
+// reportLoss tells applications that they have missed the messages below next.
+func (s *stream) reportLoss(reason wire.Reason, next uint64) {
+	for _, f := range s.feeds {
+		if f.blame(reason); f.revoked {
+			f.next = f.consumed + uint64(f.pending)
+		}
+		if next > s.terms.Start {
+			f.missedUpTo(next)
+		}
+		f.receiver.histories.Skip(s.peer.Addr.Node(), s.key.id(), f.next)
+	}
+}
+
+// loseSender follows the break of its link. A connection goes nowhere without its
+// listener, so a silent sender is taken for dead unless nobody else is heard either.
+func (s *stream) loseSender() {
+	if s.session.live() && !s.peer.Gone {
+		s.inDoubt = s.isGroup() || s.side.Slow.Alone()
+	}
+	s.unlinkedAt = s.side.Now
+	if s.freeze(wire.ReasonSilent); s.session == frozen {
+		return
+	}
+	s.tellEnd(wire.ReasonSilent)
+	if s.touch(); s.peer.Gone && !s.inDoubt {
+		s.forget()
+	}
+}
+
+// awaitSender returns when a stream that has no link is next due.
+func (s *stream) awaitSender() time.Duration {
+	if at := s.unlinkedAt + doubtTime*s.side.LinkTolerance; s.inDoubt && s.side.Now < at {
+		return at
+	}
+	if s.reportDoubt(); s.peer.Gone {
+		s.forget()
+	}
+	return control.Never
+}
+
+// succeed settles the doubts about a logical node's earlier streams, as it offers a
+// new one. One that resumes will show exactly what was missed.
+func (n *name) succeed(from *control.Peer, j *wire.Join) {
+	for _, r := range n.receivers {
+		for _, f := range r.feeds {
+			switch old := f.stream; {
+			case old.session != left || old.peer.Route != from.Route:
+			case j.Follows != 0 && old.authority.Active && (old.key.id() == j.Follows || old.authority.Term < j.Term || !old.peer.Linked):
+				old.inDoubt, old.reason = false, wire.ReasonFenced
+				old.touch()
+			case !old.peer.Linked:
+				old.reportDoubt()
+				old.touch()
+			}
+		}
+	}
+}
+
+// reportDoubt leaves out eager applications, whose next session tells them.
+func (s *stream) reportDoubt() {
+	for _, f := range s.feeds {
+		if s.inDoubt && !f.receiver.spec.Eager && (s.isGroup() || s.stillDue()) {
+			f.notify(control.Gap, f.next, s.reason)
+		}
+	}
+	s.inDoubt = false
+}
+
+// tellEnd tells the subscribers that ask, once a session, that the stream is over
+// or its sender lost.
+func (s *stream) tellEnd(reason wire.Reason) {
+	for _, f := range s.feeds {
+		if s.isGroup() && !s.endTold && f.receiver.spec.Ends {
+			f.notify(control.End, f.next, reason)
+		}
+	}
+	s.endTold = true
+}
+
+func (s *stream) event(reason string) {
+	s.side.Host.Event(inspect.Event{
+		Kind: inspect.MemberDropped, Addr: s.side.Addr, Stream: s.terms.Name,
+		Reason: "from the stream of " + s.peer.Addr.String() + ": " + reason,
+	})
+}
