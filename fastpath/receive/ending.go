@@ -138,11 +138,11 @@ func (s *stream) reportDoubt() {
 	s.inDoubt = false
 }
 
-// tellEnd tells the subscribers that ask, once a session, that the stream is over
-// or its sender lost.
+// tellEnd tells the subscribers that ask, once a session, that its sender is lost,
+// and last of all that the stream is over.
 func (s *stream) tellEnd(reason wire.Reason) {
 	for _, f := range s.feeds {
-		if s.isGroup() && !s.endTold && f.receiver.spec.Ends {
+		if s.isGroup() && (!s.endTold || reason == wire.ReasonClosed) && f.receiver.spec.Ends {
 			f.notify(control.End, f.next, reason)
 		}
 	}

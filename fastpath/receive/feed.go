@@ -141,6 +141,7 @@ func (f *feed) missedUpTo(id uint64) {
 func (f *feed) notify(form control.Form, end uint64, reason wire.Reason) {
 	notice := control.Delivery{Envelope: f.stream.envelope(f.next, end)}
 	notice.Form, notice.Count, notice.Reason, notice.Snapshots = form, 1, reason, f.stream.terms.Snapshots
+	notice.Authority = f.stream.authority
 	f.push(&notice, storage{})
 }
 

@@ -115,7 +115,9 @@ func (s *Sender) checkOverdue() {
 	}
 	at := s.overdueAt()
 	if s.retired() { // its application has another role to get on with
-		at = s.progressAt + s.side.LinkTolerance
+		if at = s.progressAt + s.side.LinkTolerance; s.spec.Transient { // which ends when it is overdue
+			at = control.After(at, s.spec.Stall)
+		}
 	}
 	if s.state &^= control.StateOverdue; s.reached(at) {
 		s.state |= control.StateOverdue

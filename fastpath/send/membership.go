@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -139,7 +140,7 @@ func (g *group) joined(m *member) {
 
 func (g *group) departed(m *member, from session) {
 	if from >= offered {
-		m.reached = g.framer.nextID
+		m.reached = math.MaxUint64 // it takes multicasts until it has said that it has left
 	}
 	if from != joined || !m.named() {
 		return

@@ -36,7 +36,7 @@ func (s *Sender) Report() inspect.Stream {
 func (g *group) describe(report *inspect.Stream) {
 	report.Resumed = g.resumption.Ending()
 	for _, m := range g.members {
-		reached := m.reached
+		reached := min(m.reached, g.framer.nextID)
 		if m.inSession() {
 			reached = g.framer.nextID
 		}

@@ -137,6 +137,7 @@ func (m *member) left(l *wire.Leave) {
 	if l.Consumed <= s.framer.nextID && (m.inSession() || m.standIn) {
 		m.consumed = max(m.consumed, l.Consumed)
 	}
+	defer func() { m.reached = min(m.reached, s.framer.nextID) }() // after any departure
 	if s.wake(); !m.inSession() {
 		return
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/midplanetest"
+	"github.com/midplane-net/midplane/wire"
 )
 
 // answer echoes each request, except those that say to fail or to ignore.
@@ -141,6 +142,9 @@ func TestAskHasAnOutcomeForEachMember(t *testing.T) {
 			return errors.Join(err, r.cut(c))
 		})
 		r.fails(ask(r.ctx, "fail", midplane.ErrOutcomeUnknown).Err, nil, "no such route")
+		// A member that is dropped may still hear the group, until it has said otherwise.
+		r.ok(errors.Join(silent.Close(), r.restore(c)))
+		r.until("it has refused", func() bool { return memberOf(group.Sender, "1.3.1").Reason == wire.ReasonNoReceiver.String() })
 		r.fails(ask(r.ctx, "ignore", midplane.ErrNotDelivered).Err, midplane.ErrNoReply)
 	})
 }
