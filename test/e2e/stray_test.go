@@ -160,3 +160,14 @@ func TestAMirrorFollowsARestartedPublisher(t *testing.T) {
 		}
 	})
 }
+
+func TestAMirrorFollowsANewActiveThatSendsNothing(t *testing.T) {
+	onEveryBackend(t, func(r *rig) {
+		active, standby, card := r.pairAndCard()
+		c, l := r.mirror(card), r.ledger(active, addrs("1.2.1"))
+		r.ok(l.extend(r.ctx, 10))
+		r.madeGood(l, c)
+		r.switchOver(active, standby)
+		r.madeGood(r.ledger(standby, addrs("1.2.1")), c)
+	})
+}

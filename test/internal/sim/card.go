@@ -36,6 +36,8 @@ type Card struct {
 
 	publishers  []*Publisher // by lane
 	subscribers []*Subscriber
+	caller      *caller
+	replier     *replier
 
 	// For the checkers.
 	known     bool // by its tag

@@ -17,8 +17,10 @@
 //	faults.go    picks what goes wrong
 //	recovery.go  heals, and demands progress
 //
-// Some seeds write a succession instead (succession.go), whose members keep
-// tables (mirror.go).
+// Some seeds write a succession instead (succession.go).
+//
+// Applications also run the production machines for calls (calls.go), and for
+// snapshots at either end (source.go, table.go), and check what those decide.
 package sim
 
 import (
@@ -75,10 +77,13 @@ type Chassis struct {
 
 	everInsecure bool
 
-	roles  roleChecker
-	nonces map[nonce]uint64
-	hash   uint64
-	err    error
+	roles    roleChecker
+	tables   map[uint64]bool // every digest that a publisher's table has had
+	syncs    map[wire.Addr][]syncPoint
+	requests []*request
+	nonces   map[nonce]uint64
+	hash     uint64
+	err      error
 }
 
 // A plane is one network, and a port on it that belongs to no card.
@@ -93,8 +98,8 @@ func New(config Config) *Chassis {
 	c := &Chassis{
 		Config: config, clock: clock{now: time.Second},
 		rand:    rand.New(rand.NewPCG(config.Seed, 1)),
-		relayed: map[origin]bool{},
-		byTag:   map[wire.Tag]*Card{}, byStream: map[uint64]*Publisher{}, blocked: map[[2]wire.Addr]int{}, nonces: map[nonce]uint64{},
+		relayed: map[origin]bool{}, tables: map[uint64]bool{}, syncs: map[wire.Addr][]syncPoint{},
+		byTag: map[wire.Tag]*Card{}, byStream: map[uint64]*Publisher{}, blocked: map[[2]wire.Addr]int{}, nonces: map[nonce]uint64{},
 	}
 	for range config.Planes {
 		network := memnet.New(c.Now, c.rand)

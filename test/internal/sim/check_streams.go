@@ -36,7 +36,8 @@ type record struct {
 	size                       int
 	sentAt                     time.Duration
 	shown, unflagged, consumed bool
-	told                       bool // as part of a gap
+	told                       bool   // as part of a gap
+	data                       []byte // unless it is cut from the noise
 }
 
 // An obligation is a member of a group, and the first message that it is due.
@@ -78,6 +79,9 @@ func newLedger(salt uint64, members []wire.Addr) ledger {
 }
 
 func (l *ledger) content(id uint64, size int) []byte {
+	if id < uint64(len(l.messages)) && l.messages[id].data != nil {
+		return l.messages[id].data
+	}
 	const stride = 7919 // odd, so that neighbours differ
 	return noise()[(l.salt+id*stride)%noiseOffsets:][:size]
 }
@@ -241,7 +245,7 @@ func (p *Publisher) noteLosses() {
 			continue
 		}
 		holding := p.Spec.Kind == inspect.Connection && !p.Is(control.StateEnded) && c.now-p.openedAt < p.Spec.Hold
-		if c.Exact || holding {
+		if (c.Exact || holding) && !p.Spec.Transient {
 			c.failf("%v gave up %d to %d for no good reason: %v: %s", p, m.LostFirst, m.LostLast, m.Addr, m.LostReason)
 		}
 		if p.Spec.Kind == inspect.Connection {

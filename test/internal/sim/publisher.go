@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/midplane-net/midplane/fastpath/send"
+	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/handle"
 	"github.com/midplane-net/midplane/ring"
@@ -27,6 +28,10 @@ type Publisher struct {
 	kicks    int
 	flushing bool
 	openedAt time.Duration
+	// watchers are told whenever the stream may have moved, for as long as they return true.
+	watchers []func() bool
+	source   *source // of its snapshots
+	serves   *source // whose snapshot it carries
 
 	ledger
 }
@@ -35,13 +40,18 @@ type Publisher struct {
 type draft struct {
 	size    int
 	marking control.Marking
+	data    []byte          // unless it is cut from the noise
+	written func(id uint64) // if set
 }
 
-// Publish opens a stream on a card that is not paused. Its frames are numbered
-// from start, or from anywhere if that is zero.
+// Publish opens a stream. Its frames are numbered from start, or from anywhere if
+// that is zero. A group with snapshots gets a token of its own.
 func (card *Card) Publish(spec control.SenderSpec, start wire.Seq) *Publisher {
 	c := card.chassis
 	must(spec.Check())
+	if spec.Snapshots != 0 {
+		spec.Snapshots = c.rand.Uint64() | 1
+	}
 	outbox := ring.Outbox{OutboxWords: new(ring.OutboxWords), Bytes: c.borrow(spec.QueueBytes)}
 	p := &Publisher{Spec: spec, card: card, producer: handle.NewProducer(outbox), openedAt: c.now}
 	p.ledger = newLedger(c.rand.Uint64(), spec.Members)
@@ -49,13 +59,16 @@ func (card *Card) Publish(spec control.SenderSpec, start wire.Seq) *Publisher {
 	card.publishers = append(card.publishers, p)
 	p.label = fmt.Sprintf("%v's %s %q (lane %d)", card.Addr, spec.Kind, spec.Name, len(card.publishers))
 	c.tracef("%v opens: %+v", p, spec)
-	card.turn(func() {
+	card.Do(func() {
 		card.source.next = uint64(start)
 		var err error
 		p.Sender, err = card.Fast.OpenSender(spec, ring.Reader{Outbox: outbox}, p.notify)
 		must(err)
 	})
 	c.byStream[uint64(card.Fast.Self.Incarnation.Tag())+uint64(len(card.publishers))] = p
+	if spec.Snapshots != 0 {
+		p.source = newSource(p)
+	}
 	return p
 }
 
@@ -72,9 +85,22 @@ func (p *Publisher) Is(state uint32) bool { return p.producer.State.Load()&state
 // Send sends messages of one size, as soon as the stream takes them.
 func (p *Publisher) Send(count, size int, priority wire.Priority) {
 	for range count {
-		*p.backlog.Push() = draft{size, control.Marking{Priority: priority}}
+		*p.backlog.Push() = draft{size: size, marking: control.Marking{Priority: priority}}
 	}
 	p.notify()
+}
+
+// put sends one message with those bytes.
+func (p *Publisher) put(data []byte, marking control.Marking, written func(id uint64)) {
+	*p.backlog.Push() = draft{size: len(data), marking: marking, data: append([]byte{}, data...), written: written}
+	p.notify()
+}
+
+func (p *Publisher) watch(watcher func() bool) { p.watchers = append(p.watchers, watcher) }
+
+// passed reports whether every receiver has consumed a message, or never will.
+func (p *Publisher) passed(id uint64) bool {
+	return p.producer.Settled.Load() > id || p.Is(control.StateEnded)
 }
 
 // Flush has the engine hurry, once everything is written.
@@ -110,6 +136,9 @@ func (p *Publisher) step() {
 		card.chassis.ringBy(&p.alarm, card.pausedUntil)
 		return
 	}
+	if p.Sender == nil { // it was opened during a pause
+		card.turn(nil)
+	}
 	p.checkSettled()
 	if !p.Is(control.StateOpen) && p.kicks == 0 && p.backlog.Len() > 0 {
 		p.kick(false)
@@ -122,11 +151,15 @@ func (p *Publisher) step() {
 		p.producer.Flush.Store(p.Written() + 1)
 		p.kick(false)
 	}
+	p.watchers = slices.DeleteFunc(p.watchers, func(watcher func() bool) bool { return !watcher() })
 }
 
 // write reports whether the queue has taken all of a message.
 func (p *Publisher) write(d draft) bool {
-	message := p.content(p.Written()+1, d.size)
+	message := d.data
+	if message == nil {
+		message = p.content(p.Written()+1, d.size)
+	}
 	var result handle.Result
 	var kick bool
 	if before := p.offset; handle.Inline(d.size, d.marking) {
@@ -137,9 +170,12 @@ func (p *Publisher) write(d draft) bool {
 		kick = result == handle.Done || p.offset != before
 	}
 	if result == handle.Done {
-		p.offset, p.messages = 0, append(p.messages, record{size: d.size, sentAt: p.card.chassis.now})
-		if p.Spec.Resume {
-			p.digests = append(p.digests, digest(p.digests[len(p.digests)-1], message))
+		p.offset, p.messages = 0, append(p.messages, record{size: d.size, data: d.data, sentAt: p.card.chassis.now})
+		if p.Spec.Kind == inspect.Group {
+			p.applyToTable(message, d.marking)
+		}
+		if d.written != nil {
+			d.written(p.Written())
 		}
 	}
 	if kick {
@@ -171,7 +207,7 @@ func (p *Publisher) Close() {
 	p.card.chassis.tracef("%v closes", p)
 	p.Cancel()
 	p.producer.Flush.Store(p.Written() + 1)
-	p.card.Do(p.Sender.Close)
+	p.card.Do(func() { p.Sender.Close() })
 }
 
 // SetMember adds a member to a group, or removes it.

@@ -5,6 +5,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/midplane-net/midplane/internal/call"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/memnet"
 	"github.com/midplane-net/midplane/wire"
@@ -67,6 +68,12 @@ func Run(seed uint64, trace io.Writer) (hash uint64, err error) {
 	r.suffer()
 	r.heal()
 	r.demandProgress()
+	for _, f := range r.flows {
+		if f.mirrors != nil {
+			r.demandMirrors(f)
+		}
+	}
+	r.Await(patience*r.tolerance+call.Grace, r.callsEnded)
 	r.demandNoLeaks()
 	return
 }

@@ -47,6 +47,10 @@ type Subscriber struct {
 	Shown func(Item)
 	// Busy, if set, keeps what is in hand unconsumed for as long as it returns true.
 	Busy func() bool
+	// Holds, if set, has it take more and consume nothing for as long as it returns true.
+	Holds func() bool
+	// Consumed and Closed, if set, are called when it has done that.
+	Consumed, Closed func()
 
 	card     *Card
 	receiver *receive.Receiver
@@ -55,6 +59,7 @@ type Subscriber struct {
 	consumer handle.Consumer
 	alarm    alarm
 	inHand   []Item
+	held     []Item // before those
 	readyAt  time.Duration
 	closed   bool
 
@@ -64,8 +69,7 @@ type Subscriber struct {
 	fence       fence
 }
 
-// Subscribe starts to receive a group, or else a service, on a card that is
-// not paused.
+// Subscribe starts to receive a group, or else a service.
 func (card *Card) Subscribe(name string, group bool) *Subscriber {
 	return card.Receive(control.ReceiverSpec{Name: name, Group: group})
 }
@@ -90,7 +94,7 @@ func (card *Card) Receive(spec control.ReceiverSpec) *Subscriber {
 	}
 	c.tracef("%v opens", s)
 	card.subscribers = append(card.subscribers, s)
-	card.turn(func() {
+	card.Do(func() {
 		var err error
 		s.receiver, err = card.Fast.OpenReceiver(s.Spec, &s.cursors, s.queue, s.notify)
 		must(err)
@@ -117,11 +121,17 @@ func (s *Subscriber) Stall(d time.Duration) {
 
 // Close ends the application at once, whatever it has in hand.
 func (s *Subscriber) Close() {
+	if s.closed {
+		return
+	}
 	card := s.card
 	card.chassis.tracef("%v closes", s)
 	s.closed = true
 	card.subscribers = slices.DeleteFunc(card.subscribers, func(other *Subscriber) bool { return other == s })
-	card.Do(s.receiver.Close)
+	card.Do(func() { s.receiver.Close() })
+	if s.Closed != nil {
+		s.Closed()
+	}
 }
 
 func (s *Subscriber) step() {
@@ -137,7 +147,7 @@ func (s *Subscriber) step() {
 			continue
 		}
 		worked = s.finish() || worked
-		if !s.take() {
+		if s.closed || !s.take() {
 			if worked && (!s.Quiet || s.consumer.Urgent()) {
 				card.wake()
 			}
@@ -150,14 +160,17 @@ func (s *Subscriber) step() {
 // take takes the next message or batch, and reports whether there was any.
 func (s *Subscriber) take() bool {
 	c := &s.consumer
-	for len(s.inHand) < max(s.Batch, 1) && c.Ready() && (len(s.inHand) == 0 || c.Form != control.Gap) {
+	for len(s.inHand) < max(s.Batch, 1) && c.Ready() && (len(s.inHand) == 0 || !c.Form.Notice()) {
 		data, id, _ := c.Peek()
 		ok := c.Take(len(data))
 		if !ok {
 			continue
 		}
 		item := Item{Envelope: c.Envelope, ID: id, Data: data, At: s.card.chassis.now}
-		if s.checkTaken(&item); s.Shown != nil {
+		if item.Form != control.End {
+			s.checkTaken(&item)
+		}
+		if s.Shown != nil {
 			s.Shown(item)
 		}
 		if item.Form == control.Gap && s.Batch > 0 {
@@ -173,17 +186,25 @@ func (s *Subscriber) take() bool {
 func (s *Subscriber) finish() bool {
 	c := s.card.chassis
 	switch {
-	case len(s.inHand) == 0:
+	case len(s.inHand)+len(s.held) == 0:
+		return false
+	case s.Holds != nil && s.Holds():
+		s.held, s.inHand = append(s.held, s.inHand...), s.inHand[:0]
 		return false
 	case s.Batch == 0 && len(s.inHand) == 1 && s.inHand[0].Form != control.Gap && c.chance(s.PutBack):
 		c.tracef("%v puts back %d", s, s.inHand[0].ID)
 		s.consumer.PutBack()
 		s.inHand[0].view.putBack(&s.inHand[0])
 	default:
-		for i := range s.inHand {
-			s.checkConsumed(&s.inHand[i])
+		for _, items := range [][]Item{s.held, s.inHand} {
+			for i := range items {
+				s.checkConsumed(&items[i])
+			}
 		}
-		s.consumer.Consume(s.consumer.Position())
+		s.held = nil
+		if s.consumer.Consume(s.consumer.Position()); s.Consumed != nil {
+			s.Consumed()
+		}
 	}
 	s.inHand = s.inHand[:0]
 	return true

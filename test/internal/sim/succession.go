@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -55,6 +56,7 @@ func (s *succession) plan() {
 	s.flow = &flow{spec: control.NewSenderSpec(inspect.Group, "table"), home: s.home}
 	spec := &s.flow.spec
 	spec.Members, spec.Resume, spec.QueueBytes = slices.Clone(s.lines), true, control.MinQueue
+	spec.Snapshots = 1
 	if r.chance(0.5) {
 		spec.Members = append(spec.Members, s.home)
 	}
@@ -92,7 +94,7 @@ func (s *succession) level() error {
 		return err
 	}
 	for _, m := range s.members() {
-		if err := m.equals(p); err != nil {
+		if err := cmp.Or(m.equals(p), p.forgave(m.card.Addr)); err != nil {
 			return err
 		}
 		if !slices.ContainsFunc(p.Report().Members, func(d inspect.Member) bool { return d.Addr == m.card.Addr && d.Joined }) {
@@ -230,7 +232,7 @@ func (s *succession) crashOnceResuming(heir *Card) {
 func ended(p *Publisher, survivors []*mirror) error {
 	for _, m := range survivors {
 		for _, stream := range m.card.Fast.Streams() {
-			if !stream.Outgoing && stream.From == p.card.Addr && stream.Kind == inspect.Group && stream.Members[0].Joined && m.source == p {
+			if !stream.Outgoing && stream.From == p.card.Addr && stream.Kind == inspect.Group && stream.Members[0].Joined && m.heard == p {
 				return errors.New("the stream goes on: " + stream.Blocked)
 			}
 		}

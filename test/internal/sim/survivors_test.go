@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -23,12 +24,17 @@ type table struct {
 // newTable returns a table from rp1 whose members have had message 1.
 func newTable(s *scene, members ...wire.Addr) (*table, *Publisher) {
 	t := &table{s, groupSpec(members...), map[wire.Addr]*mirror{}}
-	t.spec.Resume = true
+	t.spec.Resume, t.spec.Snapshots = true, 1
 	for _, addr := range members {
 		t.mirrors[addr] = newMirror(s.Card(addr), t.spec.Name)
 	}
 	p := s.Card(rp1).Publish(t.spec, 0)
 	s.deliver(p, 1, 8)
+	for _, addr := range members {
+		m := t.mirrors[addr]
+		s.await(time.Second, func() error { return cmp.Or(m.equals(p), p.source.idle()) })
+		m.snapshots = 0
+	}
 	return t, p
 }
 
@@ -48,8 +54,8 @@ func (t *table) awaitLast(limit time.Duration, last uint64, members ...wire.Addr
 	t.t.Helper()
 	t.await(limit, func() error {
 		for _, addr := range members {
-			if m := t.mirrors[addr]; m.next != last+1 {
-				return fmt.Errorf("%v has had %d, not %d", m, m.next-1, last)
+			if m := t.mirrors[addr]; m.last != last {
+				return fmt.Errorf("%v has had %d, not %d", m, m.last, last)
 			}
 		}
 		return nil

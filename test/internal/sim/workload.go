@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/internal/snapshot"
 	"github.com/midplane-net/midplane/wire"
 )
 
@@ -20,6 +22,8 @@ type flow struct {
 	publisher   *Publisher
 	subscribers int // on each card
 	eager       bool
+	calls       bool                    // some of its messages are requests
+	mirrors     map[*Subscriber]*mirror // which its subscribers are, if it has snapshots
 	habits      Habits
 	gap         time.Duration // between bursts, at most
 }
@@ -35,6 +39,9 @@ func (r *run) planFlows() {
 		switch {
 		case kind == inspect.Group:
 			f.subscribers, f.eager, spec.Resume = pick(r, 1, 1, 2, 3), r.chance(0.5), r.chance(0.5)
+			if r.chance(0.3) {
+				spec.Snapshots, f.mirrors = 1, map[*Subscriber]*mirror{}
+			}
 			for range pick(r, 1, 2, 4) {
 				if member := r.anyMember(); !slices.Contains(spec.Members, member) {
 					spec.Members = append(spec.Members, member)
@@ -53,6 +60,7 @@ func (r *run) planFlows() {
 			Pace:  pick(r, 0, 0, 20*time.Microsecond, 500*time.Microsecond),
 			Batch: pick(r, 0, 0, 8), PutBack: pick(r, 0, 0, 0.1), Quiet: r.chance(0.3),
 		}
+		f.calls = kind != inspect.Datagram && r.chance(0.3)
 		r.flows = append(r.flows, f)
 	}
 }
@@ -76,10 +84,20 @@ func (r *run) staff(card *Card) {
 		}
 		for range missing {
 			if r.climate != rough || r.healed || r.chance(0.95) {
-				card.Receive(control.ReceiverSpec{Name: f.spec.Name, Group: f.spec.Kind == inspect.Group, Eager: f.eager}).Habits = f.habits
+				f.receive(card)
 			}
 		}
 	}
+}
+
+func (f *flow) receive(card *Card) {
+	if f.mirrors != nil {
+		m := newMirror(card, f.spec.Name)
+		m.Pace, m.Quiet, f.mirrors[m.Subscriber] = f.habits.Pace, f.habits.Quiet, m
+		return
+	}
+	s := card.Receive(control.ReceiverSpec{Name: f.spec.Name, Group: f.spec.Kind == inspect.Group, Eager: f.eager})
+	s.Habits, s.Shown = f.habits, func(item Item) { card.answer(&item, card.chassis.chance(0.8)) }
 }
 
 // open returns a flow's publisher, starting one if need be, or nil if none can run.
@@ -89,6 +107,9 @@ func (r *run) open(f *flow) *Publisher {
 	case card == nil || card.paused():
 		return nil
 	case p == nil || p.card != card || p.Is(control.StateShut):
+		if p != nil && f.mirrors != nil && !p.Is(control.StateShut) { // or mirrors might stay with it
+			p.Close()
+		}
 		// Most streams cross a boundary at which numbers wrap or change their sign.
 		start := pick[wire.Seq](r, math.MaxUint64, math.MaxInt64, math.MaxUint32, math.MaxInt32) - wire.Seq(r.rand.IntN(40))
 		f.publisher = card.Publish(f.spec, pick(r, 0, start, start))
@@ -108,6 +129,11 @@ func (r *run) drive(f *flow) {
 		return
 	}
 	r.burst(p)
+	if f.calls && p.backlog.Len() <= mostBehind {
+		for range pick(r, 0, 1, 1, 3) {
+			p.Call(pick(r, 8, 8, 100, 3000), pick(r, control.Never, control.Never, r.spread(4*r.tolerance)))
+		}
+	}
 	switch r.rand.IntN(24) {
 	case 0, 1, 2, 3:
 		p.Flush()
@@ -123,11 +149,60 @@ func (r *run) drive(f *flow) {
 		if f.spec.Kind == inspect.Group && r.climate != planned {
 			p.SetMember(r.anyMember(), r.chance(0.6))
 		}
+	case 10, 11:
+		if f.mirrors != nil && r.climate != planned {
+			r.intrude(f)
+		}
 	}
 }
 
+// intrude has any card use the name of a group that is mirrored, for a while.
+func (r *run) intrude(f *flow) {
+	card := r.anyCard()
+	if card == nil {
+		return
+	}
+	spec := f.spec
+	spec.Resume, spec.Snapshots = false, 0
+	stray := card.Publish(spec, 0)
+	if r.chance(0.5) {
+		stray.Call(8, r.tolerance)
+	} else {
+		stray.Send(pick(r, 1, 3), 8, 0)
+	}
+	r.lasting(r.outage(), stray.Close)
+}
+
+// demandMirrors has every member's table become that of the flow's publisher, and
+// all that they lost be forgiven.
+func (r *run) demandMirrors(f *flow) {
+	r.Await(patience*r.tolerance+5*snapshot.Absence, func() error {
+		if err := r.arbitrated(); err != nil {
+			return err
+		}
+		p := r.open(f)
+		if p.Flush(); !p.Is(control.StateOpen) {
+			return unsettled{p}
+		}
+		for _, card := range r.cards {
+			r.staff(card)
+			member := slices.ContainsFunc(p.members, func(m obligation) bool { return m.addr == card.Addr || m.addr == card.Addr.Node() })
+			for _, s := range card.subscribers {
+				if m := f.mirrors[s]; m != nil && member {
+					if err := cmp.Or(m.equals(p), p.forgave(card.Addr)); err != nil {
+						return err
+					}
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// mostBehind is how many messages an application lets wait for room.
+const mostBehind = 100
+
 func (r *run) burst(p *Publisher) {
-	const mostBehind = 100
 	if p.backlog.Len() > mostBehind {
 		return
 	}
