@@ -44,8 +44,10 @@ func (s *stream) feedOf(r *Receiver) *feed {
 
 func (f *feed) caughtUp() bool { return f.pending == 0 }
 
+func (f *feed) hasMessages() bool { return f.pending > f.notices }
+
 // mayRejoin reports whether the application has only a few notices left to consume.
-func (f *feed) mayRejoin() bool { return f.pending <= f.notices && f.notices < maxNotices }
+func (f *feed) mayRejoin() bool { return !f.hasMessages() && f.notices < maxNotices }
 
 // shunned reports whether a group is to go on without this subscriber for now,
 // because it is clogged and another is not.
@@ -54,7 +56,7 @@ func (f *feed) shunned() bool { return f.receiver.clogged() && !f.receiver.name.
 // idleFor returns how long the application has left this stream's messages, or
 // all of its messages, unconsumed.
 func (f *feed) idleFor() time.Duration {
-	if f.caughtUp() {
+	if !f.hasMessages() {
 		return f.receiver.idleFor()
 	}
 	return max(f.receiver.idleFor(), f.receiver.side.Now-f.progressAt)
@@ -148,9 +150,14 @@ func (f *feed) notify(form control.Form, end uint64, reason wire.Reason) {
 // push queues a delivery, and keeps its bytes until it is consumed.
 func (f *feed) push(d *control.Delivery, held storage) {
 	r, side := f.receiver, f.receiver.side
+	if r.expectParcel(); !f.hasMessages() {
+		f.progressAt = side.Now
+	}
 	switch {
 	case d.Form.Notice():
-		f.notices++
+		if f.notices++; d.Form.Marker() {
+			r.markers++
+		}
 	case held.buffer != nil:
 		held.buffer.Hold()
 		r.owner = r.name.owner
@@ -160,10 +167,9 @@ func (f *feed) push(d *control.Delivery, held storage) {
 		r.frames++
 	}
 	if f.caughtUp() {
-		f.consumed, f.progressAt = d.First, side.Now
+		f.consumed = d.First
 	}
 	f.next, f.parcels, f.pending, d.Generation = d.End, f.parcels+1, f.pending+int(d.Count), r.generation
-	r.expectParcel()
 	p := r.parcels.Push()
 	p.delivery, p.feed, p.storage, p.position, p.valid = *d, f, held, r.end, d.Count
 	r.end += d.Count

@@ -53,6 +53,7 @@ type Receiver struct {
 
 	parcels    ring.Deque[parcel]
 	pushed     int           // parcels that the sink has taken
+	markers    int           // parcels that are no work
 	end        uint32        // the position after the last parcel
 	collected  uint32        // the consumed position, as last seen
 	progressAt time.Duration // when that last moved, or it was given work after none
@@ -114,9 +115,11 @@ func (r *Receiver) clogged() bool {
 	return r.orphans >= maxStranded || len(r.feeds)+r.orphans >= maxStranded && r.idleFor() >= r.side.LinkTolerance
 }
 
+func (r *Receiver) hasWork() bool { return r.parcels.Len() > r.markers }
+
 // idleFor returns how long the application has had messages, and consumed none.
 func (r *Receiver) idleFor() time.Duration {
-	if r.parcels.Len() == 0 {
+	if !r.hasWork() {
 		return 0
 	}
 	return r.side.Now - r.progressAt
@@ -214,7 +217,9 @@ func (r *Receiver) pop() {
 	}
 	switch {
 	case d.Form.Notice():
-		f.notices--
+		if f.notices--; d.Form.Marker() {
+			r.markers--
+		}
 	case p.buffer != nil:
 		p.buffer.Release()
 	default:

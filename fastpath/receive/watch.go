@@ -38,7 +38,7 @@ func (w *watch) nextSweep() time.Duration {
 // expectParcel comes before a parcel is added.
 func (r *Receiver) expectParcel() {
 	side := r.side
-	if r.parcels.Len() == 0 {
+	if !r.hasWork() {
 		r.progressAt = side.Now
 	}
 	if r.pushed == r.parcels.Len() {

@@ -137,10 +137,15 @@ func (m *member) left(l *wire.Leave) {
 	if l.Consumed <= s.framer.nextID && (m.inSession() || m.standIn) {
 		m.consumed = max(m.consumed, l.Consumed)
 	}
-	defer func() { m.reached = min(m.reached, s.framer.nextID) }() // after any departure
-	if s.wake(); !m.inSession() {
-		return
+	if s.wake(); m.inSession() {
+		m.quit(l)
 	}
+	m.reached = min(m.reached, s.framer.nextID)
+}
+
+// quit follows a member's leave of its present session.
+func (m *member) quit(l *wire.Leave) {
+	s := m.sender
 	if m.session != joined && l.Refused {
 		m.session = absent // so that nothing counts as having reached it
 	}

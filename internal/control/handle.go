@@ -210,6 +210,10 @@ const (
 // Notice reports whether the delivery tells of messages, and has none.
 func (f Form) Notice() bool { return f >= Gap }
 
+// Marker reports whether it only marks a place, so that no application is slow for
+// leaving it unconsumed.
+func (f Form) Marker() bool { return f > Gap }
+
 // A Delivery is the next items for a receiving application: messages of one
 // stream, or one notice of a gap.
 type Delivery struct {

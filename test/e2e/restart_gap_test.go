@@ -147,6 +147,8 @@ func TestAStreamThatOutlivesARestartHasOneExactGap(t *testing.T) {
 func TestASubscriberWithNothingToReadIsNotStalled(t *testing.T) {
 	r := newRestartRig(t)
 	const stall = 50 * time.Millisecond
+	busy := r.subscribe(r.daemon.Node)
+	r.answer(busy, anyMessage)
 	idle := r.group(r.publisher, nil, midplane.WithStallTime(stall))
 	r.ok(idle.Add(r.ctx, addr("1.2.1")))
 	r.ok(idle.Flush(r.ctx))
