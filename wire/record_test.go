@@ -37,8 +37,8 @@ var sampleRecords = []struct {
 		00000000000000e0 01 00000000000000b1 0000000000000011 00000000000000c1`,
 	},
 	{
-		&Ack{Session: sampleSession, Version: 1, Received: 0xf0, Limit: 0xff, Consumed: 0x21, Abandoned: Span{3, 4}, Keeping: true, Slowest: 0x99, Ranges: []Range{{0xf2, 3}}, Unread: true},
-		"04 0042" + sessionLayout + "01 00000000000000f0 00000000000000ff 0000000000000021 0000000000000003 0000000000000004 01 00000099 01 00000000000000f2 0003 01",
+		&Ack{Session: sampleSession, Version: 1, Received: 0xf0, Limit: 0xff, Consumed: 0x21, Abandoned: Span{3, 4}, Keeping: true, Slowest: 0x99, Ranges: []Range{{0xf2, 3}}, Unread: true, LateMicros: 0x0102},
+		"04 0044" + sessionLayout + "01 00000000000000f0 00000000000000ff 0000000000000021 0000000000000003 0000000000000004 01 00000099 01 00000000000000f2 0003 01 0102",
 	},
 	{&Nak{Session: sampleSession, Ranges: []Range{{0xf0, 2}, {0xf5, 1}}}, "05 001d" + sessionLayout + "02 00000000000000f0 0002 00000000000000f5 0001"},
 	{&Poll{Session: sampleSession, Next: 0xf6, Flush: 0x23, Stable: 0xe0}, "06 0020" + sessionLayout + "00000000000000f6 0000000000000023 00000000000000e0"},
@@ -118,7 +118,7 @@ func TestWhatANewerVersionAddsIsSkipped(t *testing.T) {
 }
 
 // addedBytes is how much longer each record is than in release 0.1.0.
-var addedBytes = map[RecordType]int{TypeAck: 1}
+var addedBytes = map[RecordType]int{TypeAck: 3}
 
 func TestARecordThatIsCutShortIsMalformed(t *testing.T) {
 	for _, s := range sampleRecords {
