@@ -22,6 +22,12 @@ import (
 // arguments, and the connection lasts as long as the command.
 type dialer func() (*midplane.Node, error)
 
+// An unansweredError ends a command without closing its node, which would wait for
+// the request again, past the user's timeout. The daemon closes it as the process exits.
+type unansweredError struct{ error }
+
+func (e unansweredError) Unwrap() error { return e.error }
+
 // clientCommand makes a command that calls the daemon.
 func clientCommand(use, help string, least, most int, do func(cmd *cobra.Command, args []string, dial dialer) error) *cobra.Command {
 	var socket string
@@ -31,7 +37,7 @@ func clientCommand(use, help string, least, most int, do func(cmd *cobra.Command
 			node, err = midplane.Dial(socket)
 			return node, err
 		})
-		if node == nil {
+		if _, unanswered := errors.AsType[unansweredError](err); unanswered || node == nil {
 			return err
 		}
 		// Closing reports a loss again, which the command has already done.
