@@ -12,11 +12,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/ctl/internal/playground"
@@ -77,16 +75,19 @@ func labUpCommand(lab *playground.Lab) *cobra.Command {
 		if options.Dir, err = filepath.Abs(string(*lab)); err != nil {
 			return err
 		}
-		options.Daemon = func(configFile string) *exec.Cmd {
-			return self(append([]string{"run", "--config", configFile}, args...)...)
+		options.Daemon = daemonWith(args...)
+		if detached || foreground {
+			return playground.Hold(cmd.Context(), options, func(ctx context.Context) error {
+				if detached {
+					_ = os.Stderr.Close()
+				} else {
+					notef(cmd, "the lab is up in %s; Ctrl-C takes it down", options.Dir)
+				}
+				<-ctx.Done()
+				return nil
+			})
 		}
-		switch {
-		case detached:
-			return playground.Hold(cmd.Context(), options, func() { _ = os.Stderr.Close() })
-		case foreground:
-			return playground.Hold(cmd.Context(), options, func() { notef(cmd, "the lab is up in %s; Ctrl-C takes it down", options.Dir) })
-		}
-		if err := detachHolder(cmd, args); err != nil {
+		if err := detachHolder(cmd.Context()); err != nil {
 			return err
 		}
 		return showCards(cmd, false, *lab)
@@ -101,18 +102,17 @@ func labUpCommand(lab *playground.Lab) *cobra.Command {
 	return cmd
 }
 
+// daemonWith returns what runs a card's daemon from its file and these flags.
+func daemonWith(flags ...string) func(configFile string) *exec.Cmd {
+	return func(configFile string) *exec.Cmd {
+		return self(append([]string{"run", "--config", configFile}, flags...)...)
+	}
+}
+
 // detachHolder runs this command again in a session of its own. The holder
 // closes its standard error when the lab is up, and otherwise says there why not.
-func detachHolder(cmd *cobra.Command, daemonFlags []string) error {
-	args := []string{"lab", "up", "--detached"}
-	cmd.Flags().Visit(func(f *pflag.Flag) {
-		value := f.Value.String()
-		if list, ok := f.Value.(pflag.SliceValue); ok {
-			value = strings.Join(list.GetSlice(), ",")
-		}
-		args = append(args, "--"+f.Name+"="+value)
-	})
-	holder := self(slices.Concat(args, []string{"--"}, daemonFlags)...)
+func detachHolder(ctx context.Context) error {
+	holder := self(append([]string{"--detached=true"}, os.Args[1:]...)...)
 	holder.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	stderr, err := holder.StderrPipe()
 	if err != nil {
@@ -121,7 +121,7 @@ func detachHolder(cmd *cobra.Command, daemonFlags []string) error {
 	if err := holder.Start(); err != nil {
 		return err
 	}
-	abandon := context.AfterFunc(cmd.Context(), func() { _ = holder.Process.Signal(syscall.SIGTERM) })
+	abandon := context.AfterFunc(ctx, func() { _ = holder.Process.Signal(syscall.SIGTERM) })
 	complaint, err := io.ReadAll(stderr)
 	if abandon() && len(complaint) == 0 {
 		return err

@@ -23,10 +23,25 @@ func TestDemoWithoutPrivileges(t *testing.T) {
 
 func TestInterruptedDemoLeavesNoProcess(t *testing.T) {
 	testenv.RequireRoot(t)
-	demo := rig.Start(t, "demo", "--routes", "2000000000")
+	dir := rig.TempDir(t)
+	cmd := exec.Command(rig.Midplanectl(t), "demo", "--routes", "2000000000")
+	cmd.Env = append(os.Environ(), "TMPDIR="+dir)
+	daemons := func() (count int) { // each names its file on its command line
+		paths, _ := filepath.Glob("/proc/*/cmdline")
+		for _, path := range paths {
+			if line, _ := os.ReadFile(path); strings.Contains(string(line), dir+"/") {
+				count++
+			}
+		}
+		return count
+	}
+	demo := rig.Launch(t, cmd)
 	demo.AwaitComplaint("%")
-	// The cards share its standard error, so the wait ends only when they have.
+	during := daemons()
 	demo.Signal(syscall.SIGINT).Exits(1, "interrupt")
+	if files, err := os.ReadDir(dir); during != 5 || daemons() != 0 || len(files) != 0 || err != nil {
+		t.Errorf("%d of %d daemons are left, and the files %v (%v)", daemons(), during, files, err)
+	}
 }
 
 func TestWrongUseExitsTwo(t *testing.T) {

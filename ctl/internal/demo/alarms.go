@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -24,19 +26,24 @@ const (
 // raiseAlarms changes the active twice while the line cards send to it.
 func (d *demo) raiseAlarms(ctx context.Context) error {
 	d.printf("\nEach line card sends an alarm every %v to %v, whichever of its processors is active.\n", alarmPeriod, routeProcessor)
-	for _, c := range []*card{d.active, d.standby} {
-		if err := c.ask(ctx, "LogAlarms", none{}, nil); err != nil {
-			return err
-		}
+	stopFirst, firstErr := d.active.logAlarms(ctx, &d.alarms)
+	stopSecond, secondErr := d.standby.logAlarms(ctx, &d.alarms)
+	if err := errors.Join(firstErr, secondErr); err != nil {
+		return err
 	}
-	planned, err := d.changeActive(ctx, "planned switchover", func() error { return d.active.ask(ctx, "Switchover", none{}, nil) })
+	defer stopFirst()
+	defer stopSecond()
+	planned, err := d.changeActive(ctx, "planned switchover", func() error { return d.active.Switchover(ctx) })
 	if err != nil {
 		return err
 	}
 	if planned.lost+planned.repeated+planned.outOfOrder > 0 {
 		return errors.New("the planned switchover did not deliver each alarm once and in order")
 	}
-	crash, err := d.changeActive(ctx, "kill -9 of the active", d.active.crash)
+	crash, err := d.changeActive(ctx, "kill -9 of the active", func() error {
+		stopSecond() // its service dies with it
+		return d.active.crash()
+	})
 	if err != nil {
 		return err
 	}
@@ -51,22 +58,20 @@ func (d *demo) raiseAlarms(ctx context.Context) error {
 // prints the tally.
 func (d *demo) changeActive(ctx context.Context, title string, change func() error) (tally, error) {
 	counts := make([]int, len(d.lineCards))
+	var enough atomic.Bool
 	round, ctx := errgroup.WithContext(ctx)
 	for i, c := range d.lineCards {
-		round.Go(func() error { return c.ask(ctx, "SendAlarms", none{}, &counts[i]) })
+		round.Go(func() error { return c.sendAlarms(ctx, &enough, &counts[i]) })
 	}
 	round.Go(func() error {
-		err := d.awaitAlarms(ctx, d.active)
-		if err == nil {
-			err = change()
+		defer enough.Store(true)
+		if err := d.awaitAlarms(ctx, d.active); err != nil {
+			return err
 		}
-		if err == nil {
-			err = d.awaitAlarms(ctx, d.standby)
+		if err := change(); err != nil {
+			return err
 		}
-		for i := 0; i < len(d.lineCards) && err == nil; i++ {
-			err = d.lineCards[i].ask(ctx, "StopAlarms", none{}, nil)
-		}
-		return err
+		return d.awaitAlarms(ctx, d.standby)
 	})
 	if err := round.Wait(); err != nil {
 		return tally{}, err
@@ -74,7 +79,7 @@ func (d *demo) changeActive(ctx context.Context, title string, change func() err
 	d.active, d.standby = d.standby, d.active
 	sent := map[midplane.Addr]int{}
 	for i, c := range d.lineCards {
-		sent[c.addr] = counts[i]
+		sent[c.Addr()] = counts[i]
 	}
 	t := count(d.alarms.take(), sent)
 	flagged := ""
@@ -82,63 +87,52 @@ func (d *demo) changeActive(ctx context.Context, title string, change func() err
 		flagged = fmt.Sprintf(" (%d flagged)", t.repeated-t.unflagged)
 	}
 	d.printf("  %s, %v to %v:\n    outage %.1f ms, %d alarms, %d lost, %d repeated%s, %d out of order\n",
-		title, d.standby.addr, d.active.addr, t.outage.Seconds()*1000, t.sent, t.lost, t.repeated, flagged, t.outOfOrder)
+		title, d.standby.Addr(), d.active.Addr(), t.outage.Seconds()*1000, t.sent, t.lost, t.repeated, flagged, t.outOfOrder)
 	return t, nil
 }
 
-func (d *demo) awaitAlarms(ctx context.Context, at *card) error {
-	for ctx.Err() == nil && d.alarms.fewest(at.addr) < alarmsEachSide {
+func (d *demo) awaitAlarms(ctx context.Context, at card) error {
+	for ctx.Err() == nil && d.alarms.fewest(at.Addr()) < alarmsEachSide {
 		time.Sleep(10 * time.Millisecond)
 	}
 	return context.Cause(ctx)
 }
 
-// LogAlarms starts the route processor's service. It reports each alarm before
-// consuming it, as a real one would commit it to storage.
-func (a *agent) LogAlarms(none, *none) error {
-	alarms, err := a.node.Listen(alarmService)
+// logAlarms runs the route processor's service until stop. It logs each alarm
+// before consuming it, as a real one would commit it to storage.
+func (c card) logAlarms(ctx context.Context, log *alarmLog) (stop func(), err error) {
+	alarms, err := c.Listen(alarmService)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	go func() {
-		batch := make([]midplane.Message, 64)
-		for {
-			n, err := alarms.Receive(a.ctx, batch)
-			if _, gap := errors.AsType[*midplane.GapError](err); gap {
-				continue // the tally will show it
-			} else if err != nil {
-				return
-			}
-			seen := make([]sighting, n)
-			for i, m := range batch[:n] {
-				seen[i] = sighting{From: m.From, By: a.node.Addr(), Number: int(binary.BigEndian.Uint32(m.Data)), Flagged: m.Repeat, At: clock.Now()}
-			}
-			if a.demo.Call(service+".Add", seen, nil) != nil || alarms.Ack(batch[n-1]) != nil {
-				return
+	ctx, cancel := context.WithCancel(ctx)
+	var service sync.WaitGroup
+	service.Go(func() {
+		for m, err := range alarms.Messages(ctx) {
+			if err == nil { // the tally will show a gap
+				log.add(sighting{From: m.From, By: c.Addr(), Number: int(binary.BigEndian.Uint32(m.Data)), Flagged: m.Repeat, At: clock.Now()})
 			}
 		}
-	}()
-	return nil
+	})
+	return func() {
+		cancel()
+		service.Wait()
+	}, nil
 }
 
-// SendAlarms is a line card's side. It has no code for failover. After StopAlarms
-// it returns how many it sent, once all are consumed.
-func (a *agent) SendAlarms(_ none, sent *int) (err error) {
-	conn, err := a.node.Connect(routeProcessor, alarmService)
+// sendAlarms is a line card's side. It has no code for failover. When it has sent
+// enough, it waits until all are consumed.
+func (c card) sendAlarms(ctx context.Context, enough *atomic.Bool, sent *int) (err error) {
+	conn, err := c.Connect(routeProcessor, alarmService)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, conn.Close()) }()
-	for tick := time.Tick(alarmPeriod); !a.quiet.Swap(false); *sent++ {
+	for tick := time.Tick(alarmPeriod); !enough.Load(); *sent++ {
 		<-tick
-		if err := conn.Send(a.ctx, binary.BigEndian.AppendUint32(nil, uint32(*sent))); err != nil {
+		if err := conn.Send(ctx, binary.BigEndian.AppendUint32(nil, uint32(*sent))); err != nil {
 			return err
 		}
 	}
-	return conn.Flush(a.ctx)
-}
-
-func (a *agent) StopAlarms(none, *none) error {
-	a.quiet.Store(true)
-	return nil
+	return conn.Flush(ctx)
 }

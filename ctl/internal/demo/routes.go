@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"math/rand/v2"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -20,109 +21,104 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// A Download is a card's part in the multicast of the routes.
-type Download struct {
-	Count    int
-	Checksum uint32
-	Elapsed  time.Duration
-	Repairs  uint64
+// A download is a card's part in the multicast of the routes.
+type download struct {
+	count    atomic.Int64
+	checksum uint32
+	elapsed  time.Duration
+	repairs  uint64
+}
+
+// add takes note of a route, and returns how many there have been.
+func (t *download) add(route []byte) int {
+	t.checksum = crc32.Update(t.checksum, castagnoli, route)
+	return int(t.count.Add(1))
 }
 
 // downloadRoutes has the active multicast a table to the line cards, and
 // compares their checksums with its own.
 func (d *demo) downloadRoutes(ctx context.Context) error {
 	d.printf("\nRoute processor %v multicasts %d routes to %d line cards, through %g%% frame loss.\n",
-		d.active.addr, d.Routes, len(d.lineCards), 100*d.Loss)
-	var sent Download
-	installed := make([]Download, len(d.lineCards))
+		d.active.Addr(), d.Routes, len(d.lineCards), 100*d.Loss)
+	var sent download
+	installed := make([]download, len(d.lineCards))
 	cards, busy := errgroup.WithContext(ctx)
-	cards.Go(func() error { return d.active.ask(busy, "PublishRoutes", d.Routes, &sent) })
+	cards.Go(func() error { return d.active.publishRoutes(busy, d.Routes, &sent) })
 	for i, c := range d.lineCards {
-		cards.Go(func() error { return c.ask(busy, "InstallRoutes", d.Routes, &installed[i]) })
+		cards.Go(func() error { return c.installRoutes(busy, d.Routes, &installed[i]) })
 	}
 	go func() { _ = cards.Wait() }() // which ends busy
-	d.showProgress(busy)
+	d.showProgress(busy, installed)
 	err := cards.Wait()
 	if err != nil {
 		return err
 	}
 
-	d.printf("  %v  sent       %d routes  checksum %08x\n", d.active.addr, sent.Count, sent.Checksum)
-	for i, got := range installed {
-		verdict := "ok"
-		if got.Count != sent.Count || got.Checksum != sent.Checksum {
+	d.printf("  %v  sent       %d routes  checksum %08x\n", d.active.Addr(), sent.count.Load(), sent.checksum)
+	for i, addr := range lineCards {
+		got, verdict := &installed[i], "ok"
+		if got.count.Load() != sent.count.Load() || got.checksum != sent.checksum {
 			verdict, err = "MISMATCH", errors.New("a line card's routes differ from those sent")
 		}
-		d.printf("  %v  installed  %d routes  checksum %08x  %s\n", d.lineCards[i].addr, got.Count, got.Checksum, verdict)
+		d.printf("  %v  installed  %d routes  checksum %08x  %s\n", addr, got.count.Load(), got.checksum, verdict)
 	}
 	d.printf("  rate: %.0f routes/s to each card, in %v\n  repairs: %d frames\n",
-		float64(sent.Count)/sent.Elapsed.Seconds(), sent.Elapsed.Round(time.Millisecond), sent.Repairs)
+		float64(d.Routes)/sent.elapsed.Seconds(), sent.elapsed.Round(time.Millisecond), sent.repairs)
 	return err
 }
 
-func (d *demo) showProgress(ctx context.Context) {
+func (d *demo) showProgress(ctx context.Context, installed []download) {
 	const width = 10
 	defer d.Progress("")
-	for range time.Tick(50 * time.Millisecond) {
+	for tick := time.Tick(50 * time.Millisecond); ctx.Err() == nil; <-tick {
 		var line strings.Builder
-		for _, c := range d.lineCards {
-			var installed int64
-			if ctx.Err() != nil || c.ask(ctx, "Installed", none{}, &installed) != nil {
-				return
-			}
-			percent := int(100 * installed / int64(d.Routes))
-			fmt.Fprintf(&line, "  %v [%-*s] %3d%%", c.addr, width, strings.Repeat("#", percent*width/100), percent)
+		for i, addr := range lineCards {
+			percent := int(100 * installed[i].count.Load() / int64(d.Routes))
+			fmt.Fprintf(&line, "  %v [%-*s] %3d%%", addr, width, strings.Repeat("#", percent*width/100), percent)
 		}
 		d.Progress(line.String())
 	}
 }
 
-func (a *agent) PublishRoutes(count int, result *Download) (err error) {
-	fib, err := a.node.NewGroup(routeGroup, lineCards)
+func (c card) publishRoutes(ctx context.Context, count int, sent *download) (err error) {
+	fib, err := c.NewGroup(routeGroup, lineCards)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, fib.Close()) }()
 	var start time.Time
 	route := make([]byte, routeSize)
-	for ; result.Count < count; result.Count++ {
-		binary.BigEndian.PutUint64(route, uint64(result.Count)) // the prefix
-		binary.BigEndian.PutUint64(route[8:], rand.Uint64())    // its next hop
-		if err := fib.Send(a.ctx, route); err != nil {
+	for prefix := range uint64(count) {
+		binary.BigEndian.PutUint64(route, prefix)
+		binary.BigEndian.PutUint64(route[8:], rand.Uint64()) // its next hop
+		if err := fib.Send(ctx, route); err != nil {
 			return err
 		}
-		if result.Count == 0 { // the first send waits for the members
+		if sent.add(route) == 1 { // the first send waits for the members
 			start = time.Now()
 		}
-		result.Checksum = crc32.Update(result.Checksum, castagnoli, route)
 	}
-	err = fib.Flush(a.ctx)
-	result.Elapsed = time.Since(start)
+	err = fib.Flush(ctx)
+	sent.elapsed = time.Since(start)
 	for _, member := range fib.Stream().Members {
-		result.Repairs += member.Repairs
+		sent.repairs += member.Repairs
 	}
 	return err
 }
 
-func (a *agent) InstallRoutes(count int, result *Download) (err error) {
-	fib, err := a.node.Subscribe(routeGroup)
+func (c card) installRoutes(ctx context.Context, count int, installed *download) (err error) {
+	fib, err := c.Subscribe(routeGroup)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, fib.Close()) }()
-	for route, err := range fib.Messages(a.ctx) {
+	for route, err := range fib.Messages(ctx) {
 		if err != nil {
 			return err
 		}
-		result.Checksum = crc32.Update(result.Checksum, castagnoli, route.Data)
-		if result.Count = int(a.installed.Add(1)); result.Count == count {
+		if installed.add(route.Data) == count {
 			return fib.Ack(route)
 		}
 	}
-	return nil
-}
-
-func (a *agent) Installed(_ none, count *int64) error {
-	*count = a.installed.Load()
 	return nil
 }

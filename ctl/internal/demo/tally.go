@@ -14,7 +14,7 @@ type sighting struct {
 	From, By midplane.Addr
 	Number   int // from 0, in each round
 	Flagged  bool
-	At       time.Duration // on the monotonic clock, which all cards share
+	At       time.Duration // on the monotonic clock
 }
 
 // An alarmLog collects both route processors' sightings.
@@ -23,12 +23,10 @@ type alarmLog struct {
 	sightings []sighting
 }
 
-// Add is called by the cards.
-func (l *alarmLog) Add(sightings []sighting, _ *none) error {
+func (l *alarmLog) add(s sighting) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.sightings = append(l.sightings, sightings...)
-	return nil
+	l.sightings = append(l.sightings, s)
 }
 
 // fewest returns how many alarms a processor has had from its quietest line card.

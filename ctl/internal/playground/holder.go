@@ -49,10 +49,10 @@ type holder struct {
 	closed bool
 }
 
-// Hold builds a lab, calls ready, and keeps the lab until ctx ends or a client
-// takes it down. The process must then exit: clients learn that all is gone from
-// the end of their connections.
-func Hold(ctx context.Context, options Options, ready func()) (err error) {
+// Hold builds a lab, and keeps it while use runs. That must return once ctx has
+// ended, as it does when a client takes the lab down. The process must then exit:
+// clients learn that all is gone from the end of their connections.
+func Hold(ctx context.Context, options Options, use func(ctx context.Context) error) (err error) {
 	h := &holder{Options: options}
 	ctx, h.down = context.WithCancel(ctx)
 	defer h.down()
@@ -77,9 +77,7 @@ func Hold(ctx context.Context, options Options, ready func()) (err error) {
 		server.Accept(listener)
 		h.down()
 	}()
-	ready()
-	<-ctx.Done()
-	return nil
+	return use(ctx)
 }
 
 // claimDirectory makes the lab's directory. It replaces an empty one, or that of
