@@ -127,7 +127,7 @@ func (p *Path) Hello(sender *control.Peer, h *wire.Hello, seq wire.Seq) {
 		return
 	case known != nil && known.Incarnation == sender.Incarnation:
 		if known.Gone || !known.Accept(wire.KindHello, seq) {
-			p.Counters[control.DroppedReplayed]++
+			p.Counters.DroppedReplayed++
 			return
 		}
 		known.Endpoints, known.MTU = sender.Endpoints, sender.MTU
@@ -165,7 +165,7 @@ func (d *discovery) spend(addr wire.Addr, answer uint64) bool {
 // challenge asks an unknown incarnation to prove that it is running now, and
 // answers its own challenge in the same frame.
 func (d *discovery) challenge(sender *control.Peer, answer uint64) {
-	d.Counters[control.DroppedUntrusted]++
+	d.Counters.DroppedUntrusted++
 	var c *challenge
 	if i := d.find(sender.Addr); i >= 0 {
 		if c = d.challenges[i]; d.Now < c.answeredAt+challengeGap || answer == 0 && d.Now < c.sentAt+challengeGap {

@@ -196,7 +196,7 @@ func (s *stream) sendAck(limit wire.Seq, consumed uint64) {
 	side.ack = s.told
 	side.ack.Ranges = ranges
 	side.Wire.Send(s.peer, &side.ack)
-	side.Counters[control.AcksSent]++
+	side.Counters.AcksSent++
 	s.owed, s.reminding, s.unacked, s.ackAt, s.toldAt = false, false, 0, 0, side.Now
 }
 

@@ -19,9 +19,9 @@ func (side *Side) Datagrams(from *control.Peer, d *wire.Datagram, frame ring.Fra
 	size, count := wire.WholeMessages(payload)
 	switch service := side.names[nameKey{name: d.Service}]; {
 	case size != len(payload) || count == 0:
-		side.Counters[control.DroppedMalformed]++
+		side.Counters.DroppedMalformed++
 	case from.Fenced(d.Authority):
-		side.Counters[control.DroppedFenced]++
+		side.Counters.DroppedFenced++
 		side.Slow.CorrectRole(from)
 	case !side.serves(d.Target):
 		side.dropDatagrams(from.Addr, d.Service, count, wire.ReasonWrongRole)
@@ -45,7 +45,7 @@ func (r *Receiver) hasRoomForDatagrams() bool {
 
 // dropDatagrams counts them all, and leaves an event now and then.
 func (side *Side) dropDatagrams(from wire.Addr, service string, count int, reason wire.Reason) {
-	if side.Counters[control.DroppedDatagram] += uint64(count); side.complaint.Due(side.Now, time.Minute, time.Minute) {
+	if side.Counters.DroppedDatagram += uint64(count); side.complaint.Due(side.Now, time.Minute, time.Minute) {
 		side.Host.Event(inspect.Event{Kind: inspect.MessagesLost, Addr: side.Addr, Stream: service, Reason: fmt.Sprintf("dropped datagrams from %v: %v", from, reason)})
 	}
 }

@@ -58,7 +58,7 @@ func (s *stream) sendNak() {
 	side := s.side
 	side.Wire.Send(s.peer, &side.nak)
 	side.nak.Ranges = side.nak.Ranges[:0]
-	side.Counters[control.NaksSent]++
+	side.Counters.NaksSent++
 }
 
 // noteLate learns from a frame that had been missed.

@@ -58,23 +58,23 @@ func (side *Side) Data(from *control.Peer, seal *wire.Seal, h *wire.Header, buff
 	s := side.latest
 	if s == nil || s.peer != from || s.key.lane != h.Lane {
 		if s = side.byKey[streamKey{from.Incarnation.Tag(), h.Lane}]; s == nil {
-			side.Counters[control.DroppedUnjoined]++
+			side.Counters.DroppedUnjoined++
 			return
 		}
 		side.latest = s
 	}
 	if cause, ok := s.wants(h.Seq); !ok {
-		side.Counters[cause]++
+		*cause++
 		return
 	}
 	payload, err := seal.Open(body, wire.DataHeaderSize)
 	if err != nil {
-		side.Counters[control.DroppedForged]++
+		side.Counters.DroppedForged++
 		return
 	}
 	header := wire.ParseData(body)
 	if s.session != frozen && !s.admits(header.Authority) {
-		side.Counters[control.DroppedFenced]++
+		side.Counters.DroppedFenced++
 		return
 	}
 	s.learn(h.Seq+1, s.limit())
@@ -82,17 +82,17 @@ func (side *Side) Data(from *control.Peer, seal *wire.Seal, h *wire.Header, buff
 	s.place(h.Seq, recovery.Frame{Payload: payload, Buffer: buffer, Header: header, Seal: seal})
 }
 
-// wants reports whether a frame is to be kept, or else why not.
-func (s *stream) wants(seq wire.Seq) (control.Counter, bool) {
+// wants reports whether a frame is to be kept, or else the counter for why not.
+func (s *stream) wants(seq wire.Seq) (*uint64, bool) {
 	switch {
 	case s.session == left:
 		s.owe()
-		return control.DroppedUnjoined, false
+		return &s.side.Counters.DroppedUnjoined, false
 	case seq.Before(s.received) || s.filled(seq):
 		s.reordering.repeated(seq, s.side.Wire.Planes(), s.side.Now)
-		return control.DroppedDuplicate, false
+		return &s.side.Counters.DroppedDuplicate, false
 	}
-	return control.DroppedOverShare, seq-s.base < s.limit()-s.base
+	return &s.side.Counters.DroppedOverShare, seq-s.base < s.limit()-s.base
 }
 
 // admits reports whether to take a frame straight from its sender.

@@ -54,10 +54,10 @@ func (s *stream) unpack(at *slot) bool {
 	if !s.waiting {
 		if !s.isGroup() && s.peer.Fenced(at.Header.Authority) {
 			s.side.Slow.CorrectRole(s.peer)
-			return s.refuse(control.DroppedFenced, wire.ReasonFenced)
+			return s.refuse(&s.side.Counters.DroppedFenced, wire.ReasonFenced)
 		}
 		if !s.unpackLead(at) {
-			return s.refuse(control.DroppedMalformed, wire.ReasonMalformed)
+			return s.refuse(&s.side.Counters.DroppedMalformed, wire.ReasonMalformed)
 		}
 		// Messages that lie whole in the frame are delivered where they lie.
 		if size, count := wire.WholeMessages(at.Payload[s.done:]); count > 0 {
@@ -72,7 +72,7 @@ func (s *stream) unpack(at *slot) bool {
 	}
 	length, prefix := wire.ParsePrefix(rest)
 	if prefix == 0 || length > wire.MaxMessage || prefix+length <= len(rest) {
-		return s.refuse(control.DroppedMalformed, wire.ReasonMalformed)
+		return s.refuse(&s.side.Counters.DroppedMalformed, wire.ReasonMalformed)
 	}
 	// Until its sender gives it the turn, a group's message may wait at a lower address.
 	s.assembly = s.account.Reserve(s.name.owner, length, !s.isGroup() || s.session == frozen || s.turn == s.base)
@@ -84,8 +84,8 @@ func (s *stream) unpack(at *slot) bool {
 	return true
 }
 
-func (s *stream) refuse(cause control.Counter, reason wire.Reason) bool {
-	s.side.Counters[cause]++
+func (s *stream) refuse(cause *uint64, reason wire.Reason) bool {
+	*cause++
 	s.leave(reason)
 	return false
 }

@@ -72,6 +72,6 @@ func (all *Agreements) relay(k *Kept, seq wire.Seq, sender, to *control.Peer) {
 	// This fails if an application has written to the message.
 	if length := sender.Seals[0].Reseal(all.Wire.Body(frame), all.scratch[:], original, header, &f.Header, f.Payload); length > 0 {
 		all.Wire.Unicast(to, frame, length)
-		all.Counters[control.Relays]++
+		all.Counters.Relays++
 	}
 }

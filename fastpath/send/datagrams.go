@@ -39,7 +39,7 @@ func (d *datagrams) send(to *control.Peer, p *piece) {
 	side.datagram = wire.Datagram{To: to.Incarnation.Tag(), Authority: d.authority, Target: d.spec.Target, First: p.first, Service: d.spec.Name}
 	switch {
 	case p.lead > 0 || p.split:
-		side.Counters[control.DroppedUnsendable]++
+		side.Counters.DroppedUnsendable++
 		d.loss.add(messages, wire.ReasonTooLarge)
 	case !side.Wire.Datagram(to, &side.datagram, p.payload):
 		d.loss.add(messages, wire.ReasonSilent)
@@ -64,7 +64,7 @@ func (d *datagrams) probeMate(to *control.Peer) {
 func (d *datagrams) discard(reason wire.Reason) {
 	first := d.framer.nextID
 	d.framer.discard()
-	d.side.Counters[control.DroppedDatagram] += d.framer.nextID - first
+	d.side.Counters.DroppedDatagram += d.framer.nextID - first
 	d.loss.add(wire.Span{First: first, End: d.framer.nextID}, reason)
 }
 

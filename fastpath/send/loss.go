@@ -63,7 +63,7 @@ func (s *Sender) announce(l *loss, receiver wire.Addr) (state uint32) {
 	if !l.upTo(s.framer.nextID).Empty() {
 		state = control.StateLossy
 	}
-	s.side.Counters[control.MessagesLost] += l.count
+	s.side.Counters.MessagesLost += l.count
 	switch l.count = 0; {
 	case l.untold.Empty():
 	case l.telling.Due(s.side.Now, time.Second, time.Minute) || s.phase == ended:

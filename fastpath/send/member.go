@@ -196,7 +196,7 @@ func (m *member) poll() {
 		side.poll.Next = m.turn
 	}
 	side.Wire.Send(m.peer, &side.poll)
-	side.Counters[control.PollsSent]++
+	side.Counters.PollsSent++
 	m.wantsStable, m.toldStable = false, side.poll.Stable
 }
 

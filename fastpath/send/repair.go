@@ -3,7 +3,6 @@ package send
 import (
 	"time"
 
-	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/wire"
 )
 
@@ -92,7 +91,7 @@ func (s *Sender) repair(quantum int) int {
 				a.unicast, a.multicast = seg.asker.peer, false
 			}
 			s.broadcast(seg, &a)
-			s.side.Counters[control.Repairs]++
+			s.side.Counters.Repairs++
 			quantum--
 		}
 		seg.repairQueued, seg.repairedAt = false, s.side.Now

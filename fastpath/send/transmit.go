@@ -63,9 +63,9 @@ func (s *Sender) transmit(quantum int) outcome {
 			if result = s.append(&a, made > 0); s.sent == s.replay.next() {
 				return result
 			}
-			s.side.Counters[control.DataFramesSent]++
+			s.side.Counters.DataFramesSent++
 		} else if s.prepare(s.sent, s.sent == a.arrived) {
-			s.side.Counters[control.Replays]++
+			s.side.Counters.Replays++
 		} else {
 			break
 		}

@@ -1,72 +1,40 @@
 package control
 
-// A Counter names one of a node's statistics.
-type Counter uint8
+import "reflect"
 
-// The counters.
-const (
-	FramesReceived Counter = iota
-	FramesSent
-	DataFramesSent
-	Repairs
-	Replays
-	Relays
-	AcksSent
-	NaksSent
-	PollsSent
-	SecondCopies
-	MessagesLost
-	DroppedTruncated
-	DroppedVersion
-	DroppedMalformed
-	DroppedForeignKey
-	DroppedForged
-	DroppedUntrusted
-	DroppedReplayed
-	DroppedUnjoined
-	DroppedDuplicate
-	DroppedOverShare
-	DroppedFenced
-	DroppedDatagram
-	DroppedUnsendable
-	counters
-)
-
-var counterNames = [counters]string{
-	FramesReceived:    "frames_received",
-	FramesSent:        "frames_sent",
-	DataFramesSent:    "data_frames_sent",
-	Repairs:           "repairs",
-	Replays:           "replays",
-	Relays:            "relays",
-	AcksSent:          "acks_sent",
-	NaksSent:          "naks_sent",
-	PollsSent:         "polls_sent",
-	SecondCopies:      "second_copies",
-	MessagesLost:      "messages_lost",
-	DroppedTruncated:  "dropped_truncated",
-	DroppedVersion:    "dropped_version",
-	DroppedMalformed:  "dropped_malformed",
-	DroppedForeignKey: "dropped_foreign_key",
-	DroppedForged:     "dropped_forged",
-	DroppedUntrusted:  "dropped_untrusted",
-	DroppedReplayed:   "dropped_replayed",
-	DroppedUnjoined:   "dropped_unjoined",
-	DroppedDuplicate:  "dropped_duplicate",
-	DroppedOverShare:  "dropped_over_share",
-	DroppedFenced:     "dropped_fenced",
-	DroppedDatagram:   "dropped_datagram",
-	DroppedUnsendable: "dropped_unsendable",
+// Counters are a node's statistics, each tagged with the name that users see.
+type Counters struct {
+	FramesReceived    uint64 `name:"frames_received"`
+	FramesSent        uint64 `name:"frames_sent"`
+	DataFramesSent    uint64 `name:"data_frames_sent"`
+	Repairs           uint64 `name:"repairs"`
+	Replays           uint64 `name:"replays"`
+	Relays            uint64 `name:"relays"`
+	AcksSent          uint64 `name:"acks_sent"`
+	NaksSent          uint64 `name:"naks_sent"`
+	PollsSent         uint64 `name:"polls_sent"`
+	SecondCopies      uint64 `name:"second_copies"`
+	MessagesLost      uint64 `name:"messages_lost"`
+	DroppedTruncated  uint64 `name:"dropped_truncated"`
+	DroppedVersion    uint64 `name:"dropped_version"`
+	DroppedMalformed  uint64 `name:"dropped_malformed"`
+	DroppedForeignKey uint64 `name:"dropped_foreign_key"`
+	DroppedForged     uint64 `name:"dropped_forged"`
+	DroppedUntrusted  uint64 `name:"dropped_untrusted"`
+	DroppedReplayed   uint64 `name:"dropped_replayed"`
+	DroppedUnjoined   uint64 `name:"dropped_unjoined"`
+	DroppedDuplicate  uint64 `name:"dropped_duplicate"`
+	DroppedOverShare  uint64 `name:"dropped_over_share"`
+	DroppedFenced     uint64 `name:"dropped_fenced"`
+	DroppedDatagram   uint64 `name:"dropped_datagram"`
+	DroppedUnsendable uint64 `name:"dropped_unsendable"`
 }
 
-// Counters holds a value for each Counter.
-type Counters [counters]uint64
-
-// ByName returns the values under the names that users see.
+// ByName returns the values under their names.
 func (c *Counters) ByName() map[string]uint64 {
-	named := make(map[string]uint64, len(c))
-	for counter, value := range c {
-		named[counterNames[counter]] = value
+	named := map[string]uint64{}
+	for field, value := range reflect.ValueOf(c).Elem().Fields() {
+		named[field.Tag.Get("name")] = value.Uint()
 	}
 	return named
 }

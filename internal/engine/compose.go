@@ -58,12 +58,12 @@ func (o *output) Hello(to control.Endpoints, hello *wire.Hello) {
 }
 
 func (o *output) Datagram(to *control.Peer, header *wire.Datagram, payload []byte) bool {
-	before := o.Counters[control.FramesSent] + uint64(o.own.Len())
+	before := o.Counters.FramesSent + uint64(o.own.Len())
 	if frame, ok := o.take(o.Pool); ok {
 		o.Unicast(to, frame, o.close(frame, wire.KindDatagram, header.Put(o.Body(frame)), payload))
 		o.Pool.Release(frame)
 	}
-	return o.Counters[control.FramesSent]+uint64(o.own.Len()) != before
+	return o.Counters.FramesSent+uint64(o.own.Len()) != before
 }
 
 func (o *output) Probe(to control.Endpoints, target wire.Addr, token uint32, seq wire.Seq) {

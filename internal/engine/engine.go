@@ -114,7 +114,7 @@ func (e *Engine) Deliver() (Report, bool) {
 func (e *Engine) Finish() Report {
 	e.out.reap()
 	report := e.in.receive()
-	naks := e.env.Counters[control.NaksSent]
+	naks := e.env.Counters.NaksSent
 	// What a node sends to itself gets its answer within the turn.
 	for range 4 {
 		e.Fast.Collect()
@@ -126,7 +126,7 @@ func (e *Engine) Finish() Report {
 		}
 	}
 	e.out.sealDrafts()
-	report.Queued, report.Lossy = e.out.submit(), e.env.Counters[control.NaksSent] != naks
+	report.Queued, report.Lossy = e.out.submit(), e.env.Counters.NaksSent != naks
 	return report
 }
 

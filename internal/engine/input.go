@@ -67,7 +67,7 @@ func (in *input) receive() (report Report) {
 		}
 		report.Received += n
 	}
-	in.env.Counters[control.FramesReceived] += uint64(report.Received)
+	in.env.Counters.FramesReceived += uint64(report.Received)
 	return report
 }
 
@@ -75,15 +75,15 @@ func (in *input) receive() (report Report) {
 // repeat, which is its copy on the other plane and no sign of trouble.
 func (in *input) frameOrCopy(plane int, packet ring.Packet) {
 	c := &in.env.Counters
-	duplicates, replays := c[control.DroppedDuplicate], c[control.DroppedReplayed]
+	duplicates, replays := c.DroppedDuplicate, c.DroppedReplayed
 	in.frame(plane, packet)
 	switch {
-	case c[control.DroppedDuplicate] == duplicates && c[control.DroppedReplayed] == replays:
+	case c.DroppedDuplicate == duplicates && c.DroppedReplayed == replays:
 		in.copiesDue = min(in.copiesDue+1, maxCopiesDue)
 	case in.copiesDue > 0:
 		in.copiesDue--
-		c[control.DroppedDuplicate], c[control.DroppedReplayed] = duplicates, replays
-		c[control.SecondCopies]++
+		c.DroppedDuplicate, c.DroppedReplayed = duplicates, replays
+		c.SecondCopies++
 	}
 }
 
@@ -92,7 +92,7 @@ func (in *input) adopt(from *ring.Pool, packet ring.Packet) (ring.Packet, bool) 
 	defer from.Release(packet.Frame)
 	frame, ok := in.env.Pool.GetReceiving()
 	if !ok {
-		in.env.Counters[control.DroppedOverShare]++
+		in.env.Counters.DroppedOverShare++
 		return ring.Packet{}, false
 	}
 	return ring.Packet{Frame: frame, Length: uint16(copy(in.env.Pool.Buffer(frame), from.Bytes(packet)))}, true
@@ -133,7 +133,7 @@ func (in *input) frame(plane int, packet ring.Packet) {
 		} else if peer := in.trusted(h.Source); peer != nil {
 			in.sealed(peer, packet.Frame, body)
 		} else {
-			in.env.Counters[control.DroppedUntrusted]++
+			in.env.Counters.DroppedUntrusted++
 		}
 	}
 }
@@ -150,16 +150,16 @@ func (in *input) trusted(addr wire.Addr) *control.Peer {
 }
 
 func (in *input) drop(err error) {
-	cause := control.DroppedMalformed
-	switch {
+	switch c := &in.env.Counters; {
 	case errors.Is(err, wire.ErrTruncated):
-		cause = control.DroppedTruncated
+		c.DroppedTruncated++
 	case errors.Is(err, wire.ErrVersion):
-		cause = control.DroppedVersion
+		c.DroppedVersion++
 	case errors.Is(err, wire.ErrForged):
-		cause = control.DroppedForged
+		c.DroppedForged++
+	default:
+		c.DroppedMalformed++
 	}
-	in.env.Counters[cause]++
 }
 
 // sealed takes a frame that claims to be from a trusted peer.
@@ -168,7 +168,7 @@ func (in *input) sealed(peer *control.Peer, frame ring.Frame, body []byte) {
 	seal := peer.Seals.Find(h.Seal)
 	switch {
 	case seal == nil: // another key, or another incarnation
-		in.env.Counters[control.DroppedUntrusted]++
+		in.env.Counters.DroppedUntrusted++
 	case h.Kind == wire.KindData:
 		in.Fast.Data(peer, seal, h, frame, body)
 	case h.Kind == wire.KindDatagram:
@@ -187,7 +187,7 @@ func (in *input) datagramFrame(peer *control.Peer, seal *wire.Seal, frame ring.F
 	case err != nil:
 		in.drop(err)
 	case in.datagram.To != in.env.Self.Incarnation.Tag() || !peer.Accept(wire.KindDatagram, in.header.Seq):
-		in.env.Counters[control.DroppedReplayed]++
+		in.env.Counters.DroppedReplayed++
 	default:
 		in.Fast.Datagrams(peer, &in.datagram, frame, body)
 	}
@@ -203,7 +203,7 @@ func (in *input) controlFrame(peer *control.Peer, seal *wire.Seal, body []byte) 
 		return
 	}
 	if wire.Receiver(body) != in.env.Self.Incarnation.Tag() || !peer.Window.Admit(seq) {
-		in.env.Counters[control.DroppedReplayed]++
+		in.env.Counters.DroppedReplayed++
 		return
 	}
 	newest := peer.Accept(wire.KindControl, seq)
@@ -261,7 +261,7 @@ func (in *input) helloFrame(plane int, source control.Endpoint, body []byte) {
 }
 
 func (in *input) foreignKey(source string) {
-	in.env.Counters[control.DroppedForeignKey]++
+	in.env.Counters.DroppedForeignKey++
 	if in.env.Now >= in.complainAt {
 		in.complainAt = in.env.Now + foreignKeyQuiet
 		in.env.Host.Event(inspect.Event{

@@ -148,7 +148,7 @@ func (o *output) Unicast(to *control.Peer, frame ring.Frame, length int) {
 	} else if twin, ok := o.Pool.GetReceiving(); ok { // since it will be opened in place
 		*o.own.Push() = ring.Packet{Frame: twin, Length: uint16(copy(o.Pool.Buffer(twin), o.Body(frame)[:length]))}
 	} else {
-		o.Counters[control.DroppedUnsendable]++
+		o.Counters.DroppedUnsendable++
 	}
 }
 
@@ -163,7 +163,7 @@ func (o *output) Multicast(group uint16, frame ring.Frame, length int) {
 func (o *output) transmit(to *control.Endpoints, frame ring.Frame, length int) {
 	for i, plane := range o.planes {
 		if !plane.usable() || plane.lent >= controlDepth {
-			o.Counters[control.DroppedUnsendable]++
+			o.Counters.DroppedUnsendable++
 		} else if i == 0 {
 			o.transmitOn(i, to, frame, length)
 		} else if twin, ok := o.take(plane.pool); ok {
@@ -184,14 +184,14 @@ func (o *output) transmitOn(i int, to *control.Endpoints, frame ring.Frame, leng
 	if o.capture != nil {
 		o.capture(i, true, bytes)
 	}
-	o.Counters[control.FramesSent]++
+	o.Counters.FramesSent++
 }
 
 // take returns a frame to send from, or counts what is lost for want of one.
 func (o *output) take(pool *ring.Pool) (ring.Frame, bool) {
 	frame, ok := pool.Get()
 	if !ok {
-		o.Counters[control.DroppedUnsendable]++
+		o.Counters.DroppedUnsendable++
 	}
 	return frame, ok
 }

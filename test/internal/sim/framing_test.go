@@ -13,7 +13,7 @@ func TestNextLargeMessageIsTakenInWhileOneIsSent(t *testing.T) {
 	p, apps := s.group(lineA, groupSpec(lineB))
 	size := 8 * p.Spec.QueueBytes
 	p.Send(2, size, 0)
-	for int(p.card.Fast.Counters[control.DataFramesSent])*p.card.Fast.Self.MTU < size/2 {
+	for int(p.card.Fast.Counters.DataFramesSent)*p.card.Fast.Self.MTU < size/2 {
 		s.run(100 * time.Microsecond)
 	}
 	s.expect(p.backlog.Len() == 0, "halfway through the first, %d bytes of the second are written", p.offset)
@@ -30,7 +30,7 @@ func TestABurstOfAnySizeFillsItsFrames(t *testing.T) {
 		p.Send(bytes/size, size, 0)
 		s.await(time.Second, p.Settled)
 		fewest := bytes / (p.card.Fast.Self.MTU - wire.DataOverhead)
-		frames := int(p.card.Fast.Counters[control.DataFramesSent])
+		frames := int(p.card.Fast.Counters.DataFramesSent)
 		s.expect(frames <= fewest*5/4, "messages of %d bytes took %d frames, where %d hold as much", size, frames, fewest)
 	}
 }

@@ -95,7 +95,7 @@ func allocations() float64 {
 func (m *meter) total() cost {
 	c := cost{"allocations": allocations(), "wake-ups": float64(m.wakeUps), "simulated µs": float64(m.now.Microseconds())}
 	for _, card := range m.cards {
-		c["frames"] += float64(card.Fast.Counters[control.FramesSent] + card.Fast.Counters[control.FramesReceived])
+		c["frames"] += float64(card.Fast.Counters.FramesSent + card.Fast.Counters.FramesReceived)
 		c["bytes of state"] += float64(weigh(card).bytes)
 	}
 	return c
