@@ -2,41 +2,31 @@ package bpf
 
 import "fmt"
 
-// Counters says what the program did. Each frame is counted once.
-type Counters struct {
-	Redirected uint64 // handed to a socket
-	Passed     uint64 // not ours, and left to the kernel
-	NotJoined  uint64 // dropped: for a group that we are not in
-	NotForUs   uint64 // dropped: for another unicast address
-	NoSocket   uint64 // dropped: on a queue with no socket
-
-	ProbesAnswered    uint64
-	ProbesMalformed   uint64 // cut short, of another version, or from a multicast address
-	ProbesMisdirected uint64 // for another address or token
-	ProbesExpired     uint64 // past the deadline
+// causeNames are the names that users see.
+var causeNames = [steerCauseCAUSES]string{
+	steerCauseREDIRECTED:        "xdp_redirected", // handed to a socket
+	steerCausePASSED:            "xdp_passed",     // not ours, and left to the kernel
+	steerCauseNOT_JOINED:        "xdp_not_joined", // dropped: for a group that we are not in
+	steerCauseNOT_FOR_US:        "xdp_not_for_us", // dropped: for another unicast address
+	steerCauseNO_SOCKET:         "xdp_no_socket",  // dropped: on a queue with no socket
+	steerCausePROBE_ANSWERED:    "xdp_probes_answered",
+	steerCausePROBE_MALFORMED:   "xdp_probes_malformed",   // cut short, of another version, or from a multicast address
+	steerCausePROBE_MISDIRECTED: "xdp_probes_misdirected", // for another address or token
+	steerCausePROBE_EXPIRED:     "xdp_probes_expired",     // past the deadline
 }
 
-// Counters returns the totals since the program was loaded.
-func (p *Program) Counters() (Counters, error) {
-	var c Counters
-	for cause, total := range map[steerCause]*uint64{
-		steerCauseREDIRECTED:        &c.Redirected,
-		steerCausePASSED:            &c.Passed,
-		steerCauseNOT_JOINED:        &c.NotJoined,
-		steerCauseNOT_FOR_US:        &c.NotForUs,
-		steerCauseNO_SOCKET:         &c.NoSocket,
-		steerCausePROBE_ANSWERED:    &c.ProbesAnswered,
-		steerCausePROBE_MALFORMED:   &c.ProbesMalformed,
-		steerCausePROBE_MISDIRECTED: &c.ProbesMisdirected,
-		steerCausePROBE_EXPIRED:     &c.ProbesExpired,
-	} {
+// Counters says by name what the program has done since it was loaded. Each
+// frame is counted once.
+func (p *Program) Counters() (map[string]uint64, error) {
+	counters := map[string]uint64{}
+	for cause, name := range causeNames {
 		var perCPU []uint64
-		if err := p.objects.Counters.Lookup(cause, &perCPU); err != nil {
-			return Counters{}, fmt.Errorf("read the XDP program's counters: %w", err)
+		if err := p.objects.Counters.Lookup(steerCause(cause), &perCPU); err != nil {
+			return nil, fmt.Errorf("read the XDP program's counters: %w", err)
 		}
 		for _, n := range perCPU {
-			*total += n
+			counters[name] += n
 		}
 	}
-	return c, nil
+	return counters, nil
 }

@@ -3,6 +3,7 @@ package bpf
 import (
 	"bytes"
 	"encoding/binary"
+	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -89,15 +90,19 @@ func probe() frame {
 	return frame{to: ourMAC, from: peerMAC, etherType: DefaultEtherType, version: 1, kind: kindProbe, token: ourToken, target: ourAddr}
 }
 
+// counts are the counters that are not zero.
+type counts map[string]uint64
+
 // expect runs a new program once, and returns the frame as it left it.
-func expect(t *testing.T, p *Program, f frame, action uint32, counters Counters) []byte {
+func expect(t *testing.T, p *Program, f frame, action uint32, counters counts) []byte {
 	t.Helper()
 	run := ebpf.RunOptions{Data: f.bytes(), DataOut: make([]byte, 256)}
 	got, err := p.objects.Midplane.Run(&run)
 	check(t, err)
 	counted, err := p.Counters()
 	check(t, err)
-	if got != action || counted != counters {
+	maps.DeleteFunc(counted, func(_ string, n uint64) bool { return n == 0 })
+	if got != action || !maps.Equal(counted, counters) {
 		t.Fatalf("action %d and %+v, want %d and %+v", got, counted, action, counters)
 	}
 	return run.DataOut
@@ -105,26 +110,26 @@ func expect(t *testing.T, p *Program, f frame, action uint32, counters Counters)
 
 func TestVerdicts(t *testing.T) {
 	var (
-		redirected  = Counters{Redirected: 1}
-		passed      = Counters{Passed: 1}
-		answered    = Counters{ProbesAnswered: 1}
-		malformed   = Counters{ProbesMalformed: 1}
-		misdirected = Counters{ProbesMisdirected: 1}
+		redirected  = counts{"xdp_redirected": 1}
+		passed      = counts{"xdp_passed": 1}
+		answered    = counts{"xdp_probes_answered": 1}
+		malformed   = counts{"xdp_probes_malformed": 1}
+		misdirected = counts{"xdp_probes_misdirected": 1}
 	)
 	for _, test := range []struct {
 		name     string
 		config   Config
 		change   func(*frame)
 		action   uint32
-		counters Counters
+		counters counts
 	}{
 		{"data", Config{}, func(f *frame) { f.kind = kindData }, redirect, redirected},
 		{"echo", Config{}, func(f *frame) { f.kind = kindEcho }, redirect, redirected},
 		{"data of another version", Config{}, func(f *frame) { f.kind, f.version = kindData, 9 }, redirect, redirected},
 		{"no header", Config{}, func(f *frame) { f.cut = 24 }, redirect, redirected},
 		{"joined group", Config{}, func(f *frame) { f.kind, f.to = kindData, joined }, redirect, redirected},
-		{"other group", Config{}, func(f *frame) { f.to = unjoined }, drop, Counters{NotJoined: 1}},
-		{"other card", Config{}, func(f *frame) { f.to = peerMAC }, drop, Counters{NotForUs: 1}},
+		{"other group", Config{}, func(f *frame) { f.to = unjoined }, drop, counts{"xdp_not_joined": 1}},
+		{"other card", Config{}, func(f *frame) { f.to = peerMAC }, drop, counts{"xdp_not_for_us": 1}},
 
 		{"IP", Config{}, func(f *frame) { f.etherType, f.to = unix.ETH_P_IP, unjoined }, pass, passed},
 		{"our own EtherType", Config{EtherType: 0x88B6}, func(f *frame) { f.etherType = 0x88B6 }, transmit, answered},
@@ -174,7 +179,7 @@ func TestEchoes(t *testing.T) {
 			in, out := probe(), probe()
 			in.to, in.vlan = test.to, test.in
 			out.to, out.from, out.vlan, out.kind = peerMAC, ourMAC, test.out, kindEcho
-			if got := expect(t, p, in, transmit, Counters{ProbesAnswered: 1}); !bytes.Equal(got, out.bytes()) {
+			if got := expect(t, p, in, transmit, counts{"xdp_probes_answered": 1}); !bytes.Equal(got, out.bytes()) {
 				t.Errorf("got  %x\nwant %x", got, out.bytes())
 			}
 		})
@@ -188,20 +193,20 @@ func TestEchoesEndAtTheDeadline(t *testing.T) {
 	now := time.Duration(clock.Nano())
 
 	p.AnswerProbes(ourAddr, ourToken, now+time.Minute)
-	expect(t, p, probe(), transmit, Counters{ProbesAnswered: 1})
+	expect(t, p, probe(), transmit, counts{"xdp_probes_answered": 1})
 	p.AnswerProbes(ourAddr, ourToken, now)
-	expect(t, p, probe(), drop, Counters{ProbesAnswered: 1, ProbesExpired: 1})
+	expect(t, p, probe(), drop, counts{"xdp_probes_answered": 1, "xdp_probes_expired": 1})
 	p.AnswerProbes(ourAddr, ourToken, -1)
-	expect(t, p, probe(), drop, Counters{ProbesAnswered: 1, ProbesExpired: 2})
+	expect(t, p, probe(), drop, counts{"xdp_probes_answered": 1, "xdp_probes_expired": 2})
 }
 
 func TestEchoesEndWithTheSocket(t *testing.T) {
 	p, closeSocket := newProgram(t, Config{})
 	closeSocket()
 	f := probe()
-	expect(t, p, f, drop, Counters{NoSocket: 1})
+	expect(t, p, f, drop, counts{"xdp_no_socket": 1})
 	f.kind = kindData
-	expect(t, p, f, drop, Counters{NoSocket: 2})
+	expect(t, p, f, drop, counts{"xdp_no_socket": 2})
 }
 
 func TestTheGroupTableIsBounded(t *testing.T) {
@@ -217,5 +222,5 @@ func TestTheGroupTableIsBounded(t *testing.T) {
 
 	f := probe()
 	f.to = joined
-	expect(t, p, f, drop, Counters{NotJoined: 1})
+	expect(t, p, f, drop, counts{"xdp_not_joined": 1})
 }

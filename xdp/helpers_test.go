@@ -116,11 +116,11 @@ func (s *station) awaitCarrier(want bool) {
 	eventually(s.t, "the carrier changes", func() bool { return s.Carrier() == want })
 }
 
-func (s *station) stats() Stats {
+func (s *station) counters() map[string]uint64 {
 	s.t.Helper()
-	stats, err := s.Stats()
+	counters, err := s.Counters()
 	check(s.t, err)
-	return stats
+	return counters
 }
 
 // configure changes the card's interface.

@@ -205,8 +205,8 @@ func TestThePortFollowsItsInterface(t *testing.T) {
 						t.Fatal("the NIC's filter was not restored")
 					}
 				}
-				if stats := b.stats(); stats.Rebinds < 2 || stats.Abandoned != 4 || b.Err() != nil {
-					t.Errorf("error %v, statistics %+v", b.Err(), stats)
+				if counters := b.counters(); counters["rebinds"] < 2 || counters["tx_abandoned"] != 4 || b.Err() != nil {
+					t.Errorf("error %v, statistics %+v", b.Err(), counters)
 				}
 			})
 		})
@@ -288,8 +288,8 @@ func TestPortsComeAndGoOnAPinnedProgram(t *testing.T) {
 
 		a.send(a.frame(testGroup, 100, 0))
 		exchange(a, b)
-		if b.Mode() != Native || b.stats().Program.NotJoined != 1 {
-			t.Fatalf("mode %s, statistics %+v", b.Mode(), b.stats())
+		if b.Mode() != Native || b.counters()["xdp_not_joined"] != 1 {
+			t.Fatalf("mode %s, statistics %+v", b.Mode(), b.counters())
 		}
 		check(t, b.Join(testGroup)) // which the next port must not inherit
 		check(t, b.Close())
@@ -353,7 +353,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 		_, _, err := bpf.Identify(s.program.ID())
 		return errors.Is(err, os.ErrNotExist)
 	})
-	if _, err := s.Stats(); !errors.Is(err, os.ErrClosed) {
+	if _, err := s.Counters(); !errors.Is(err, os.ErrClosed) {
 		t.Errorf("Stats after Close: %v", err)
 	}
 }

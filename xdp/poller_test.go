@@ -92,8 +92,8 @@ func TestPollerWakesOnCarrier(t *testing.T) {
 	sleepUntil(t, poller, false, func() { check(t, cable.Cut()) }, func() bool { return !a.Carrier() })
 
 	a.send(slices.Repeat([][]byte{a.frame(b.MAC(), 100, 0)}, 50)...)
-	if failures := a.stats().SendErrors; failures["EBUSY"] != 50 {
-		t.Errorf("send errors %v, want 50 of EBUSY", failures)
+	if counters := a.counters(); counters["tx_ebusy"] != 50 {
+		t.Errorf("send errors %v, want 50 of EBUSY", counters)
 	}
 	expectQuiet(t, poller, true)
 

@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/midplane-net/midplane/bpf"
 	"github.com/midplane-net/midplane/ring"
 )
@@ -65,7 +67,7 @@ type Port struct {
 	// writing, briefly, to change the fields below or the umem's records.
 	mu          sync.RWMutex
 	binding     *binding // nil while the interface is down or gone
-	pastSockets SocketStats
+	pastSockets unix.XDPStatistics
 	closed      bool
 
 	status atomic.Pointer[status]
@@ -163,7 +165,7 @@ func (p *Port) unbind() error {
 	}
 	p.mu.Lock()
 	p.binding = nil
-	err := p.pastSockets.add(b)
+	err := b.addStatistics(&p.pastSockets)
 	p.backlogged.Store(false)
 	p.starved.Store(false)
 	p.mu.Unlock()

@@ -24,7 +24,7 @@ func TestProbesAreEchoed(t *testing.T) {
 
 	b.AnswerProbes(7, 0, 1)
 	a.send(a.probe(b.MAC(), 7))
-	eventually(t, "the probe is counted", func() bool { return b.stats().Program.ProbesExpired == 1 })
+	eventually(t, "the probe is counted", func() bool { return b.counters()["xdp_probes_expired"] == 1 })
 }
 
 func echoOf(probe []byte, from [6]byte) []byte {

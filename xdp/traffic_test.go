@@ -81,7 +81,7 @@ func TestFramesBeyondTheMTUAtOpenAreCounted(t *testing.T) {
 			fits := a.frame(b.MAC(), b.MTU()+14, 0)
 			a.send(a.frame(b.MAC(), 9014, 0), fits)
 			b.expect(fits)
-			if dropped := b.stats().Sockets.RxDropped; dropped != 1 {
+			if dropped := b.counters()["rx_dropped"]; dropped != 1 {
 				t.Errorf("%d frames counted as dropped, want 1", dropped)
 			}
 			b.expectAllFramesFree()
@@ -170,7 +170,7 @@ func TestJoinOpensBothFilters(t *testing.T) {
 	expectDropped := func(total uint64) {
 		t.Helper()
 		a.send(frame)
-		eventually(t, "the frame is counted", func() bool { return b.stats().Program.NotJoined == total })
+		eventually(t, "the frame is counted", func() bool { return b.counters()["xdp_not_joined"] == total })
 		if b.Readable() || b.nicAdmits(testGroup) {
 			t.Fatal("a filter is open")
 		}
@@ -240,9 +240,9 @@ func TestReceptionReturnsAfterTheFillRingEmpties(t *testing.T) {
 		held = append(held, packets[:b.Receive(packets)]...)
 		return len(held) == b.Pool().Size()-testFrames
 	})
-	before := b.stats().Sockets.RxDropped
+	before := b.counters()["rx_dropped"]
 	a.send(burst[0])
-	eventually(t, "the drop is counted", func() bool { return b.stats().Sockets.RxDropped > before })
+	eventually(t, "the drop is counted", func() bool { return b.counters()["rx_dropped"] > before })
 
 	reply := b.frame(a.MAC(), 100, 1) // sending has frames of its own
 	b.send(reply)

@@ -49,8 +49,8 @@ func TestOtherDropsLeaveTheCarrierAlone(t *testing.T) {
 			t.Fatal("the carrier is gone")
 		}
 	}
-	if failures := s.stats().SendErrors; failures["EBUSY"] != frames {
-		t.Errorf("send errors %v, want %d of EBUSY", failures, frames)
+	if counters := s.counters(); counters["tx_ebusy"] != frames {
+		t.Errorf("send errors %v, want %d of EBUSY", counters, frames)
 	}
 }
 
@@ -64,7 +64,7 @@ func TestADisownedSocketIsReplaced(t *testing.T) {
 	check(t, unbound.close())
 
 	a.send(a.frame(b.MAC(), 100, 0))
-	eventually(t, "the port has new sockets", func() bool { return a.stats().Rebinds == 1 })
+	eventually(t, "the port has new sockets", func() bool { return a.counters()["rebinds"] == 1 })
 	a.awaitCarrier(true)
 	exchange(a, b)
 }

@@ -3,7 +3,6 @@ package driver
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
@@ -62,36 +61,8 @@ func (t XDP) Attach(settings *control.Settings) (*Attachment, error) {
 		status.Transport = fmt.Sprintf("AF_XDP (%v)", ports[0].Mode())
 		for i, port := range ports {
 			status.Planes[i].Interface = t.Interfaces[i]
-			if stats, err := port.Stats(); err == nil { // there are none while the interface is gone
-				status.Planes[i].Counters = counters(stats)
-			}
+			status.Planes[i].Counters, _ = port.Counters() // there are none once it has closed
 		}
 	}
 	return attachment, nil
-}
-
-func counters(stats xdp.Stats) map[string]uint64 {
-	program, sockets := stats.Program, stats.Sockets
-	named := map[string]uint64{
-		"xdp_redirected":         program.Redirected,
-		"xdp_passed":             program.Passed,
-		"xdp_not_joined":         program.NotJoined,
-		"xdp_not_for_us":         program.NotForUs,
-		"xdp_no_socket":          program.NoSocket,
-		"xdp_probes_answered":    program.ProbesAnswered,
-		"xdp_probes_malformed":   program.ProbesMalformed,
-		"xdp_probes_misdirected": program.ProbesMisdirected,
-		"xdp_probes_expired":     program.ProbesExpired,
-		"rx_dropped":             sockets.RxDropped,
-		"rx_ring_full":           sockets.RxRingFull,
-		"rx_invalid":             sockets.RxInvalid,
-		"rx_fill_ring_empty":     sockets.FillRingEmpty,
-		"tx_invalid":             sockets.TxInvalid,
-		"tx_abandoned":           stats.Abandoned,
-		"rebinds":                stats.Rebinds,
-	}
-	for errno, count := range stats.SendErrors {
-		named["tx_"+strings.ToLower(errno)] = count
-	}
-	return named
 }
