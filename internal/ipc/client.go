@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -34,11 +32,15 @@ type Client struct {
 	hooks    sync.Map // of backend.Hook, by number
 	lastHook atomic.Uint64
 
-	mu            sync.Mutex
-	conn          *clientConn  // nil while the daemon is away
-	changed       backend.Bell // conn has
-	registrations map[registration]struct{}
-	eventSeries   eventSeries
+	registrations sync.Map // a set of registration
+	// opening is read-locked from when a registration is opened until it is in the
+	// set, so that none misses the loss of its connection.
+	opening sync.RWMutex
+
+	mu          sync.Mutex
+	conn        *clientConn  // nil while the daemon is away
+	changed     backend.Bell // conn has
+	eventSeries eventSeries
 }
 
 // A registration is something that the daemon holds for the client.
@@ -49,7 +51,7 @@ type registration interface {
 
 // Dial connects to the daemon at socket.
 func Dial(socket string) (*Client, error) {
-	c := &Client{socket: socket, registrations: map[registration]struct{}{}}
+	c := &Client{socket: socket}
 	c.ctx, c.end = context.WithCancelCause(context.Background())
 	cc, err := connect(c.ctx, socket, c.runTask)
 	if err != nil {
@@ -66,7 +68,7 @@ func (c *Client) Addr() wire.Addr { return c.addr }
 
 // Close implements [backend.Node].
 func (c *Client) Close() error {
-	for _, reg := range c.registered() {
+	for reg := range c.registrations.Range {
 		if d, ok := reg.(*declaration); ok { // or the daemon would take this for a death
 			d.withdraw()
 		}
@@ -82,20 +84,16 @@ func (c *Client) supervise(cc *clientConn) {
 		if !errors.Is(cause, control.ErrDaemonRestarted) {
 			c.end(cause)
 		}
+		c.opening.Lock()
 		c.setConn(nil)
-		for _, reg := range c.registered() {
-			reg.lose(cause)
+		c.opening.Unlock()
+		for reg := range c.registrations.Range {
+			reg.(registration).lose(cause)
 		}
 	}
-	for _, reg := range c.registered() {
-		reg.lose(context.Cause(c.ctx))
+	for reg := range c.registrations.Range {
+		reg.(registration).lose(context.Cause(c.ctx))
 	}
-}
-
-func (c *Client) registered() []registration {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Collect(maps.Keys(c.registrations))
 }
 
 func (c *Client) setConn(cc *clientConn) {
@@ -121,8 +119,8 @@ func (c *Client) redial() *clientConn {
 			c.end(err)
 		case err != nil:
 		case cc.Addr == c.addr:
-			for _, reg := range c.registered() {
-				reg.restore(cc)
+			for reg := range c.registrations.Range {
+				reg.(registration).restore(cc)
 			}
 			c.setConn(cc)
 			return cc
@@ -170,34 +168,17 @@ func (c *Client) register(reg registration, open func(*clientConn) error) error 
 	if err := c.AwaitDaemon(context.Background()); err != nil {
 		return err
 	}
+	c.opening.RLock()
+	defer c.opening.RUnlock()
 	cc, err := c.current()
-	if err == nil {
-		err = open(cc)
-	}
 	if err != nil {
 		return err
 	}
-	c.mu.Lock()
-	missed := c.conn != cc
-	if !missed {
-		c.registrations[reg] = struct{}{}
+	if err := open(cc); err != nil {
+		return err
 	}
-	c.mu.Unlock()
-	if !missed {
-		return nil
-	}
-	// The connection ended in between, and only those registered by then are restored.
-	reg.lose(context.Cause(cc.ctx))
-	if handle, ok := reg.(interface{ Close() }); ok {
-		handle.Close()
-	}
-	return context.Cause(cc.ctx)
-}
-
-func (c *Client) unregister(reg registration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.registrations, reg)
+	c.registrations.Store(reg, nil)
+	return nil
 }
 
 func (c *Client) call(ctx context.Context, r request, value any) error {

@@ -22,10 +22,7 @@ type declaration struct {
 
 func (c *Client) declare(r request) (withdraw func(), err error) {
 	d := &declaration{client: c, request: r}
-	if err = c.register(d, d.open); err != nil {
-		d.withdraw()
-	}
-	return d.withdraw, err
+	return d.withdraw, c.register(d, d.open)
 }
 
 func (d *declaration) open(cc *clientConn) (err error) {
@@ -50,7 +47,7 @@ func (d *declaration) takeBack() {
 		return
 	}
 	if d.proxy.close(); d.proxy.ctx.Err() == nil {
-		d.client.unregister(d)
+		d.client.registrations.Delete(d)
 	}
 	d.proxy = nil
 }

@@ -155,7 +155,7 @@ func (r *receiver) restore(cc *clientConn) {
 }
 
 func (r *receiver) Close() {
-	r.client.unregister(r)
+	r.client.registrations.Delete(r)
 	r.end(control.ErrClosed)
 	r.changing.Lock()
 	defer r.changing.Unlock()

@@ -176,7 +176,7 @@ func (s *sender) Shut() {
 }
 
 func (s *sender) Close() {
-	s.client.unregister(s)
+	s.client.registrations.Delete(s)
 	// One that has not ended goes on in the daemon, with nobody to tell.
 	ended := s.outbox.State.Load()&control.StateEnded != 0
 	report, why := s.Report()
