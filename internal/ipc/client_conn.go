@@ -43,11 +43,10 @@ type clientConn struct {
 
 	pacer  backend.Pacer
 	silent atomic.Bool // a call has run out of patience, and nothing has come since
+	calls  pending[*reply]
 
-	mu       sync.Mutex
-	lastCall uint64
-	pending  map[uint64]chan *reply
-	waiters  map[slot]*waiter
+	mu      sync.Mutex
+	waiters map[slot]*waiter
 }
 
 // connect returns a connection that lasts until ctx ends, and then must be waited for.
@@ -58,7 +57,7 @@ func connect(ctx context.Context, socket string, runTask func(*clientConn, *task
 	} else if err != nil {
 		return nil, fmt.Errorf("midplane: no daemon: %w: start midplanectl run, or name its socket", err)
 	}
-	cc := &clientConn{socket: conn, pacer: backend.Pacer{Timing: timing}, pending: map[uint64]chan *reply{}, waiters: map[slot]*waiter{}}
+	cc := &clientConn{socket: conn, pacer: backend.Pacer{Timing: timing}, waiters: map[slot]*waiter{}}
 	cc.ctx, cc.end = context.WithCancelCause(ctx)
 	cc.running.Go(func() {
 		<-cc.ctx.Done()
@@ -152,21 +151,10 @@ func (cc *clientConn) readReplies(runTask func(*clientConn, *task)) {
 			return
 		case r.Task != nil:
 			go runTask(cc, r.Task) // Close does not wait for it, since a hook may be what calls Close
-		case !cc.deliver(r):
+		case !cc.calls.answer(r.ID, r):
 			cc.discard(r)
 		}
 	}
-}
-
-func (cc *clientConn) deliver(r *reply) bool {
-	cc.mu.Lock()
-	defer cc.mu.Unlock()
-	answer, awaited := cc.pending[r.ID]
-	if awaited {
-		answer <- r
-		delete(cc.pending, r.ID)
-	}
-	return awaited
 }
 
 // discard undoes what a reply brought that nobody wants any more.
@@ -190,11 +178,8 @@ func (cc *clientConn) tell(r request) {
 // exchange sends a request and returns its reply. Unless the call is one that
 // waits, it gives up on a silent daemon.
 func (cc *clientConn) exchange(ctx context.Context, r request) (*reply, error) {
-	answer := make(chan *reply, 1)
-	cc.mu.Lock()
-	cc.lastCall++
-	r.ID, cc.pending[cc.lastCall] = cc.lastCall, answer
-	cc.mu.Unlock()
+	id, answer := cc.calls.add()
+	r.ID = id
 	cc.tell(r)
 
 	var ticks <-chan time.Time
@@ -218,10 +203,7 @@ func (cc *clientConn) exchange(ctx context.Context, r request) (*reply, error) {
 			}
 		}
 	}
-	cc.mu.Lock()
-	delete(cc.pending, r.ID)
-	cc.mu.Unlock()
-	if len(answer) > 0 {
+	if !cc.calls.answer(id, nil) { // the reply has come after all
 		return <-answer, nil
 	}
 	return nil, err

@@ -17,6 +17,8 @@
 package ipc
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -25,6 +27,9 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -97,6 +102,27 @@ type senderReport struct {
 	Shut   *remoteError
 }
 
+// pending numbers the calls, or tasks, that the other end has yet to answer.
+type pending[T any] struct {
+	last    atomic.Uint64
+	answers sync.Map // of chan T, by number
+}
+
+func (p *pending[T]) add() (uint64, <-chan T) {
+	number, answer := p.last.Add(1), make(chan T, 1)
+	p.answers.Store(number, answer)
+	return number, answer
+}
+
+// answer reports whether it was the first for that number, which alone counts.
+func (p *pending[T]) answer(number uint64, value T) bool {
+	answer, awaited := p.answers.LoadAndDelete(number)
+	if awaited {
+		answer.(chan T) <- value
+	}
+	return awaited
+}
+
 // A remoteError is an error that has crossed between processes.
 type remoteError struct {
 	Text  string
@@ -131,15 +157,8 @@ func (f *remoteError) err() error {
 
 func (f *remoteError) Error() string { return f.Text }
 
-func (f *remoteError) Unwrap() (wrapped []error) {
-	for _, kind := range f.Kinds {
-		for _, sentinel := range sentinels {
-			if sentinel.Error() == kind {
-				wrapped = append(wrapped, sentinel)
-			}
-		}
-	}
-	return wrapped
+func (f *remoteError) Is(target error) bool {
+	return slices.Contains(sentinels, target) && slices.Contains(f.Kinds, target.Error())
 }
 
 var errMalformed = errors.New("malformed message")
@@ -186,29 +205,14 @@ func readMessage(r io.Reader, limit uint32, message any) error {
 	return nil
 }
 
-// readReply also takes the descriptors that come with the reply.
+// readReply also takes the descriptors, which come with a reply's first byte.
 func readReply(conn *net.UnixConn) (*reply, error) {
-	var r reply
-	reader := fileReader{conn: conn}
-	err := readMessage(&reader, maxReply, &r)
-	if r.files = reader.files; err != nil {
-		closeFiles(r.files)
+	first, oob := make([]byte, 1), make([]byte, unix.CmsgSpace(4*maxFiles))
+	n, size, _, _, err := conn.ReadMsgUnix(first, oob)
+	if err != nil {
 		return nil, err
 	}
-	return &r, nil
-}
-
-type fileReader struct {
-	conn  *net.UnixConn
-	files []*os.File
-}
-
-func (r *fileReader) Read(b []byte) (int, error) {
-	oob := make([]byte, unix.CmsgSpace(4*maxFiles))
-	n, size, _, _, err := r.conn.ReadMsgUnix(b, oob)
-	if err != nil {
-		return 0, err
-	}
+	var r reply
 	messages, err := unix.ParseSocketControlMessage(oob[:size])
 	for _, message := range messages {
 		fds, _ := unix.ParseUnixRights(&message) // a message of another kind has none
@@ -216,7 +220,11 @@ func (r *fileReader) Read(b []byte) (int, error) {
 			r.files = append(r.files, os.NewFile(uintptr(fd), "from the daemon"))
 		}
 	}
-	return n, err
+	if err := cmp.Or(err, readMessage(io.MultiReader(bytes.NewReader(first[:n]), conn), maxReply, &r)); err != nil {
+		closeFiles(r.files)
+		return nil, err
+	}
+	return &r, nil
 }
 
 func closeFiles(files []*os.File) {

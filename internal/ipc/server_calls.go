@@ -71,7 +71,7 @@ var calls = map[string]call{
 
 	"add-hook": {run: addHook},
 	"finish-task": {run: func(_ context.Context, s *serverConn, r *request) (result, error) {
-		s.finishTask(r.Number, r.Fault.err())
+		s.tasks.answer(r.Number, r.Fault.err())
 		return result{}, nil
 	}},
 	"critical": {privilege: "declare an application critical, which moves roles", run: declareCritical},

@@ -37,14 +37,13 @@ type serverConn struct {
 	greetingFiles []*os.File
 	writing       chan struct{} // a lock that can be given up on
 	running       sync.WaitGroup
+	tasks         pending[error]
 
 	mu sync.Mutex // never held with the engine's lock
 	// bySlot and opened change only in the goroutine that reads requests.
-	bySlot   map[slot]*resource
-	opened   uint64
-	waiting  map[uint64]context.CancelFunc // by request
-	tasks    map[uint64]chan<- error
-	lastTask uint64
+	bySlot  map[slot]*resource
+	opened  uint64
+	waiting map[uint64]context.CancelFunc // by request
 }
 
 func newServerConn(via *listener, server *Server, conn *net.UnixConn, who identity) (*serverConn, error) {
@@ -60,7 +59,7 @@ func newServerConn(via *listener, server *Server, conn *net.UnixConn, who identi
 	s := &serverConn{
 		identity: who, server: server, listener: via, usage: server.usageOf(who), node: server.node, conn: conn, gone: make(chan struct{}),
 		memory: memory, signals: memory.signals(), bell: bell, greetingFiles: []*os.File{signalsFile, bellFile}, writing: make(chan struct{}, 1),
-		bySlot: map[slot]*resource{}, waiting: map[uint64]context.CancelFunc{}, tasks: map[uint64]chan<- error{},
+		bySlot: map[slot]*resource{}, waiting: map[uint64]context.CancelFunc{},
 	}
 	s.ctx, s.hangUp = context.WithCancel(via.ctx)
 	return s, nil

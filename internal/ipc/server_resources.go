@@ -193,15 +193,10 @@ func addHook(_ context.Context, s *serverConn, r *request) (result, error) {
 }
 
 func (s *serverConn) runHook(ctx context.Context, t task) error {
-	done := make(chan error, 1)
-	s.mu.Lock()
-	s.lastTask++
-	t.Number, s.tasks[s.lastTask] = s.lastTask, done
-	s.mu.Unlock()
-	defer s.finishTask(t.Number, nil)
-
+	number, done := s.tasks.add()
+	defer s.tasks.answer(number, nil)
 	deadline, _ := ctx.Deadline()
-	t.Deadline = clock.Now() + time.Until(deadline)
+	t.Number, t.Deadline = number, clock.Now()+time.Until(deadline)
 	s.send(ctx, &reply{Task: &t})
 	select {
 	case err := <-done:
@@ -210,14 +205,5 @@ func (s *serverConn) runHook(ctx context.Context, t task) error {
 		return nil
 	case <-ctx.Done():
 		return fmt.Errorf("process %d: %w", s.pid, ctx.Err())
-	}
-}
-
-func (s *serverConn) finishTask(number uint64, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if done := s.tasks[number]; done != nil {
-		done <- err
-		delete(s.tasks, number)
 	}
 }
