@@ -1,10 +1,10 @@
 package midplane
 
 import (
-	"context"
 	"sync/atomic"
 	"time"
 
+	"github.com/midplane-net/midplane/internal/clock"
 	"github.com/midplane-net/midplane/internal/control"
 )
 
@@ -15,18 +15,6 @@ func (n *Node) openQuietly(spec control.SenderSpec) (*Sender, error) {
 
 // closeLater closes a quiet stream without waiting for it.
 func (s *Sender) closeLater() { s.node.spawn(func() { _ = s.Close() }) }
-
-// sleep reports whether the time has passed before ctx has ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
 
 // A routine repeats a task for as long as that says that there is more to do.
 type routine struct {
@@ -43,7 +31,7 @@ func (r *routine) start() {
 }
 
 func (r *routine) run() {
-	for sleep(r.node.life, r.period) {
+	for clock.Sleep(r.node.life, r.period) {
 		r.running.Store(false) // first, so that no start is missed
 		if !r.task() || r.running.Swap(true) {
 			return

@@ -10,6 +10,7 @@ import (
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/call"
+	"github.com/midplane-net/midplane/internal/clock"
 	"github.com/midplane-net/midplane/internal/control"
 )
 
@@ -86,13 +87,13 @@ func (s *Sender) awaitOutcomes(ctx context.Context, c *call.Call, id uint64) {
 
 // outwait ends a call whose replies do not come, unless it is interrupted.
 func (s *Sender) outwait(ctx context.Context, c *call.Call, id uint64) error {
-	if !sleep(ctx, quickCall) {
+	if !clock.Sleep(ctx, quickCall) {
 		return ctx.Err()
 	}
 	if err := s.backend.Wait(ctx, func() bool { return s.passed(id) }); err != nil {
 		return err
 	}
-	for c.Settled(s.Stream()); sleep(ctx, call.Grace); {
+	for c.Settled(s.Stream()); clock.Sleep(ctx, call.Grace); {
 		c.Expire()
 	}
 	return ctx.Err()

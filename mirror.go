@@ -201,7 +201,7 @@ func (m *mirror) ask(ctx context.Context, f *snapshot.Fetch) {
 	for again := true; again && f.Wanted(); {
 		wait := f.Asked(m.request(ctx, f.Request) == nil)
 		m.reconcile(nil)
-		again = sleep(ctx, wait)
+		again = clock.Sleep(ctx, wait)
 	}
 }
 

@@ -31,7 +31,7 @@ type Node interface {
 	SetRole(role wire.Role) error
 	SetKeys(keys []wire.Key) error
 
-	// Close must follow that of every Sender. Receivers may be closed later.
+	// Close is called once, after that of every Sender. Receivers may be closed later.
 	Close() error
 }
 

@@ -3,6 +3,7 @@
 package clock
 
 import (
+	"context"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -28,3 +29,13 @@ func calibrate() (best time.Time, reading time.Duration) {
 
 // Now returns the reading of CLOCK_MONOTONIC.
 func Now() time.Duration { return origin + time.Since(start) }
+
+// Sleep reports whether the time has passed before ctx has ended.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

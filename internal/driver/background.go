@@ -58,7 +58,7 @@ func (d *Driver) background() {
 			select {
 			case <-d.checkTimer.C:
 			case <-d.recall:
-			case <-d.Stopped():
+			case <-d.life.Done():
 			}
 		case working:
 			if woke { // whoever it is should not have to wait for another thread

@@ -69,7 +69,6 @@ type Driver struct {
 	// users counts the node itself and its open receivers, whose messages lie in
 	// the NICs' memory. The last one frees it.
 	users    int
-	closed   bool
 	senders  map[*sender]struct{}
 	events   eventLog
 	hooks    []*backend.Hook
@@ -104,18 +103,15 @@ func Open(settings control.Settings, transport Transport) (*Driver, error) {
 		status, _ := d.Status()
 		return status.Role != wire.Starting
 	})
-	if err := d.Err(); err != nil {
+	if err := context.Cause(d.life); err != nil {
 		_ = d.Close()
 		return nil, err
 	}
 	return d, nil
 }
 
-// Err returns why the node has stopped, or nil.
-func (d *Driver) Err() error { return context.Cause(d.life) }
-
-// Stopped is closed once the node has stopped.
-func (d *Driver) Stopped() <-chan struct{} { return d.life.Done() }
+// Life ends once the node has stopped, and its cause is why.
+func (d *Driver) Life() context.Context { return d.life }
 
 // stop must be called under the lock.
 func (d *Driver) stop(err error) {
@@ -137,12 +133,7 @@ func (d *Driver) Close() error {
 	}
 	d.mu.Lock()
 	d.stop(control.ErrClosed)
-	again := d.closed
-	d.closed = true
 	d.mu.Unlock()
-	if again {
-		return nil
-	}
 	d.running.Wait()
 	return errors.Join(lost, d.release())
 }
@@ -228,7 +219,7 @@ func (d *Driver) Switchover(ctx context.Context) error {
 		return err
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-d.Stopped():
-		return d.Err()
+	case <-d.life.Done():
+		return context.Cause(d.life)
 	}
 }

@@ -44,7 +44,7 @@ func (d *Driver) reportFaults() {
 		case fault := <-d.attachment.Faults:
 			event := inspect.Event{Kind: inspect.CarrierChanged, Addr: d.addr, Reason: fault.Error()}
 			_ = d.Do(func(*engine.Engine) { (*host)(d).Event(event) }) // a stopped node has no events
-		case <-d.Stopped():
+		case <-d.life.Done():
 			return
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/backend"
+	"github.com/midplane-net/midplane/internal/clock"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/wire"
 )
@@ -108,12 +109,7 @@ func (c *Client) setConn(cc *clientConn) {
 
 // redial moves the client to a new connection, and returns that, or nil once the client has ended.
 func (c *Client) redial() *clientConn {
-	for tries := 0; ; tries++ {
-		select {
-		case <-c.ctx.Done():
-			return nil
-		case <-time.After(control.Backoff(firstRedial, tries, lastRedial)):
-		}
+	for tries := 0; clock.Sleep(c.ctx, control.Backoff(firstRedial, tries, lastRedial)); tries++ {
 		switch cc, err := connect(c.ctx, c.socket, c.runTask); {
 		case errors.Is(err, errVersion):
 			c.end(err)
@@ -129,6 +125,7 @@ func (c *Client) redial() *clientConn {
 			_ = cc.wait() // which is that error
 		}
 	}
+	return nil
 }
 
 // current returns the connection, if there is one.

@@ -65,12 +65,9 @@ func (s *Server) Serve(ctx context.Context, l *net.UnixListener) error {
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	defer context.AfterFunc(s.node.Life(), cancel)()
 	running.Go(func() {
-		select {
-		case <-ctx.Done():
-		case <-s.node.Stopped():
-			cancel()
-		}
+		<-ctx.Done()
 		_ = l.Close()
 	})
 	via := &listener{ctx, criticalDirOf(l.Addr().String())}
@@ -88,7 +85,7 @@ func (s *Server) Serve(ctx context.Context, l *net.UnixListener) error {
 				_ = conn.Close()
 			}
 		case ctx.Err() != nil:
-			if err := s.node.Err(); !errors.Is(err, control.ErrClosed) {
+			if err := context.Cause(s.node.Life()); !errors.Is(err, control.ErrClosed) {
 				return err
 			}
 			return nil
@@ -161,7 +158,7 @@ func (s *Server) Clients() ([]inspect.Client, error) {
 		last := &clients[len(clients)-1]
 		last.Handles = c.appendHandles(last.Handles)
 	}
-	return clients, s.node.Err()
+	return clients, context.Cause(s.node.Life())
 }
 
 // Evict disconnects a process for good, and waits until its handles are closed.
@@ -170,7 +167,7 @@ func (s *Server) Evict(pid int) error { return s.evict(context.Background(), pid
 func (s *Server) evict(ctx context.Context, pid int) error {
 	conns := slices.DeleteFunc(s.listConns(), func(c *serverConn) bool { return c.pid != pid })
 	if len(conns) == 0 {
-		return cmp.Or(s.node.Err(), fmt.Errorf("midplane: process %d is no client of this daemon", pid))
+		return cmp.Or(context.Cause(s.node.Life()), fmt.Errorf("midplane: process %d is no client of this daemon", pid))
 	}
 	for _, c := range conns {
 		c.dismiss(evicted)

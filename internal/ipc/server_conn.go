@@ -141,7 +141,7 @@ func (s *serverConn) dispatch(r *request) error {
 func (s *serverConn) answer(id uint64, out result, err error) {
 	defer closeFiles(out.files)
 	// To a client, a node that has stopped is a daemon that has gone.
-	if err != nil && s.node.Err() != nil {
+	if err != nil && s.node.Life().Err() != nil {
 		s.hangUp()
 	}
 	r := reply{ID: id, Handle: out.handle, files: out.files}

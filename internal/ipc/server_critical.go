@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/midplane-net/midplane/internal/clock"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/driver"
 	"github.com/midplane-net/midplane/wire"
@@ -118,7 +119,7 @@ func (a *criticalApps) giveUpRole(why error, grace time.Duration) (stop func()) 
 		}
 		return nil
 	})
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(a.node.Life())
 	go a.handOver(ctx, grace)
 	return func() {
 		cancel()
@@ -128,14 +129,7 @@ func (a *criticalApps) giveUpRole(why error, grace time.Duration) (stop func()) 
 
 // handOver goes on after a success, since a takeover may bring the role back.
 func (a *criticalApps) handOver(ctx context.Context, grace time.Duration) {
-	for pause, refusals := grace, 0; ; pause = control.Backoff(firstHandover, refusals, lastHandover) {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		case <-a.node.Stopped():
-			return
-		}
+	for pause, refusals := grace, 0; clock.Sleep(ctx, pause); pause = control.Backoff(firstHandover, refusals, lastHandover) {
 		if status, err := a.node.Status(); err == nil && status.Role == wire.Active && a.node.Switchover(ctx) != nil {
 			refusals++
 		} else {
