@@ -3,7 +3,6 @@ package driver
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/midplane-net/midplane/inspect"
@@ -21,7 +20,7 @@ type capture struct {
 	driver *Driver
 	bell   backend.Bell
 
-	mu      sync.Mutex
+	// These are under the driver's lock.
 	frames  []inspect.Frame
 	size    int
 	dropped uint64
@@ -38,26 +37,20 @@ func (d *Driver) Capture() (backend.Capture, error) {
 
 func (d *Driver) captureFrame(plane int, outgoing bool, frame []byte) {
 	for _, c := range d.captures {
-		c.add(inspect.Frame{Plane: plane, Outgoing: outgoing, Data: frame})
+		if len(c.frames) == captureFrames || c.size+len(frame) > captureBytes {
+			c.dropped++
+			continue
+		}
+		c.frames = append(c.frames, inspect.Frame{Time: time.Now(), Plane: plane, Outgoing: outgoing, Data: slices.Clone(frame), Dropped: c.dropped})
+		c.size, c.dropped = c.size+len(frame), 0
 		d.pace.ring(&c.bell)
 	}
 }
 
-func (c *capture) add(frame inspect.Frame) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.frames) == captureFrames || c.size+len(frame.Data) > captureBytes {
-		c.dropped++
-		return
-	}
-	frame.Time, frame.Data, frame.Dropped = time.Now(), slices.Clone(frame.Data), c.dropped
-	c.frames, c.size, c.dropped = append(c.frames, frame), c.size+len(frame.Data), 0
-}
-
 func (c *capture) Next(ctx context.Context) (frames []inspect.Frame, err error) {
 	collect := func() bool {
-		c.mu.Lock()
-		defer c.mu.Unlock()
+		c.driver.mu.Lock()
+		defer c.driver.mu.Unlock()
 		frames, c.frames, c.size = c.frames, nil, 0
 		return len(frames) > 0
 	}

@@ -225,19 +225,14 @@ func (s *serverConn) gather(r *kickBatch) (lone bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, at := range r.posted {
-		if at == endBursts {
+		if at == endBursts { // which comes first: the client waits, so nothing is to be held back
 			r.endBursts = true
 		} else if res := s.bySlot[at]; res != nil && res.stream != nil {
-			tempo := send.Steady
-			if s.signals.bursts.take(at) {
+			tempo, burst := send.Steady, s.signals.bursts.take(at)
+			if burst && !r.endBursts {
 				tempo = send.Burst
 			}
-			r.senders, lone = append(r.senders, senderKick{res.stream, tempo}), lone || tempo != send.Burst
-		}
-	}
-	if r.endBursts { // the client waits, so nothing is to be held back
-		for i := range r.senders {
-			r.senders[i].tempo = send.Steady
+			r.senders, lone = append(r.senders, senderKick{res.stream, tempo}), lone || !burst
 		}
 	}
 	return lone

@@ -74,7 +74,7 @@ func (m *mailbox) post(s slot, bell *doorbell) {
 
 func (m *mailbox) pending() bool { return m.words.Load() != 0 }
 
-// collect empties the mailbox, and appends what it held.
+// collect empties the mailbox, and appends what it held, in order.
 func (m *mailbox) collect(posted []slot) []slot {
 	for words := m.words.Swap(0); words != 0; words &= words - 1 {
 		i := bits.TrailingZeros64(words)

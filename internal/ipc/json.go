@@ -1,12 +1,16 @@
 package ipc
 
 import (
+	"encoding/json"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/wire"
 )
+
+// JSON would not carry every name, or any key, as it is.
 
 // quoteName protects a name that is no UTF-8, which JSON would alter.
 func quoteName(name string) string {
@@ -43,4 +47,15 @@ func convertNames(result any, convert func(string) string) {
 			}
 		}
 	}
+}
+
+// bareKeys go into JSON as their bytes, which a key would hide.
+type bareKeys []wire.Key
+
+func (keys bareKeys) MarshalJSON() ([]byte, error) {
+	bare := make([][len(wire.Key{})]byte, len(keys))
+	for i, key := range keys {
+		bare[i] = key
+	}
+	return json.Marshal(bare)
 }
