@@ -5,13 +5,7 @@ import (
 	"time"
 
 	"github.com/midplane-net/midplane/internal/clock"
-	"github.com/midplane-net/midplane/internal/control"
 )
-
-// openQuietly opens a stream for the node's own use.
-func (n *Node) openQuietly(spec control.SenderSpec) (*Sender, error) {
-	return n.openSender(spec, []Option{func(o *options) { o.quiet = true }})
-}
 
 // closeLater closes a quiet stream without waiting for it.
 func (s *Sender) closeLater() { s.node.spawn(func() { _ = s.Close() }) }

@@ -43,14 +43,7 @@ func (s *Sender) settled(id uint64) bool {
 }
 
 // abandoned reports whether Close has stopped waiting for the stream.
-func (s *Sender) abandoned() bool {
-	select {
-	case <-s.closed:
-		return s.is(control.StateOverdue)
-	default:
-		return false
-	}
-}
+func (s *Sender) abandoned() bool { return s.life.Err() != nil && s.is(control.StateOverdue) }
 
 func (s *Sender) askFlush(last uint64) {
 	s.mu.Lock()
@@ -99,7 +92,7 @@ func (s *Sender) close() error {
 	defer s.backend.Close()
 	s.askFlush(s.lastID())
 	s.backend.Shut()
-	close(s.closed)
+	s.endLife()
 	// A stream of the node's own does not hold up whatever follows a switchover.
 	done := control.StateEnded | control.StateOverdue
 	if s.quiet {
@@ -167,9 +160,13 @@ func (s *Sender) shortfall(last uint64, cause error) error {
 	return &DeliveryError{Name: report.Name, Receivers: behind, Err: cause}
 }
 
-// awaitMembers waits for a state that a group's members bring about.
-func (s *Sender) awaitMembers(ctx context.Context, state uint32) error {
-	err := s.backend.Wait(ctx, func() bool { return s.is(state | control.StateShut) })
+// awaitOpen starts a group, and waits until its members have joined.
+func (s *Sender) awaitOpen(ctx context.Context) error {
+	if s.is(control.StateOpen) {
+		return nil
+	}
+	s.backend.Kick()
+	err := s.backend.Wait(ctx, func() bool { return s.is(control.StateOpen | control.StateShut) })
 	switch {
 	case s.is(control.StateShut):
 		return s.whyShut()

@@ -209,7 +209,7 @@ func (m *mirror) request(ctx context.Context, r *snapshot.Request) error {
 	if err := m.node.awaitDaemon(ctx); err != nil {
 		return err
 	}
-	conn, err := m.node.openQuietly(r.Connection)
+	conn, err := m.node.openSender(r.Connection)
 	if err != nil {
 		return err
 	}

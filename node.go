@@ -76,7 +76,7 @@ func (n *Node) Addr() Addr { return n.addr }
 func (n *Node) NewGroup(name string, members []Addr, options ...Option) (*Group, error) {
 	spec := control.NewSenderSpec(inspect.Group, name)
 	spec.Members = slices.Clone(members)
-	sender, err := n.openSender(spec, options)
+	sender, err := n.openSender(spec, options...)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func (n *Node) NewGroup(name string, members []Addr, options ...Option) (*Group,
 func (n *Node) Connect(to Addr, service string, options ...Option) (*Sender, error) {
 	spec := control.NewSenderSpec(inspect.Connection, service)
 	spec.Target = to
-	return n.openSender(spec, options)
+	return n.openSender(spec, options...)
 }
 
 // Datagrams returns a sender to a service whose messages may be lost without a
@@ -98,7 +98,7 @@ func (n *Node) Connect(to Addr, service string, options ...Option) (*Sender, err
 func (n *Node) Datagrams(to Addr, service string, options ...Option) (*Sender, error) {
 	spec := control.NewSenderSpec(inspect.Datagram, service)
 	spec.Target = to
-	return n.openSender(spec, options)
+	return n.openSender(spec, options...)
 }
 
 // Subscribe returns a receiver of the groups with that name, from any sender

@@ -39,7 +39,6 @@ type Option func(*options)
 type options struct {
 	control.SenderSpec
 	snapshots SnapshotSource
-	quiet     bool
 	misfit    error // an option that would do nothing
 }
 

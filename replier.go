@@ -35,7 +35,7 @@ func newReplier(n *Node) *replier {
 	p := &replier{node: n}
 	p.reviews = routine{node: n, period: call.ReviewEvery, task: p.review}
 	p.Connect = func(spec control.SenderSpec) (replyConn, error) {
-		conn, err := n.openQuietly(spec)
+		conn, err := n.openSender(spec)
 		return replyConn{conn}, err
 	}
 	return p

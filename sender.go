@@ -36,7 +36,7 @@ type Sender struct {
 	producer handle.Producer
 	open     bool // a group's members have joined
 	held     bool
-	released chan struct{} // closed when held is cleared, if anyone waits for that
+	released backend.Bell // when held is cleared
 
 	room     int // that is waited for
 	hasRoom  func() bool
@@ -45,10 +45,11 @@ type Sender struct {
 	overflow []byte // for a claim that would wrap
 
 	closing sync.Once
-	closed  chan struct{}
+	life    context.Context // ends once Close has shut the stream
+	endLife context.CancelFunc
 }
 
-func (n *Node) openSender(spec control.SenderSpec, changes []Option) (*Sender, error) {
+func (n *Node) openSender(spec control.SenderSpec, changes ...Option) (*Sender, error) {
 	o := options{SenderSpec: spec}
 	for _, change := range changes {
 		change(&o)
@@ -71,8 +72,9 @@ func (n *Node) openSender(spec control.SenderSpec, changes []Option) (*Sender, e
 		b.Close()
 		return nil, err
 	}
-	s := &Sender{node: n, backend: b, words: b.Outbox().OutboxWords, closed: make(chan struct{}),
-		kind: spec.Kind, quiet: o.quiet, limit: limit, producer: handle.NewProducer(b.Outbox())}
+	s := &Sender{node: n, backend: b, words: b.Outbox().OutboxWords,
+		kind: spec.Kind, quiet: spec.Transient, limit: limit, producer: handle.NewProducer(b.Outbox())}
+	s.life, s.endLife = context.WithCancel(context.Background())
 	s.hasRoom = func() bool { return s.producer.Fits(s.room) || s.is(control.StateShut) }
 	if spec.Snapshots != 0 {
 		if err := s.serveSnapshots(o.snapshots, &spec); err != nil {
@@ -223,31 +225,29 @@ func (s *Sender) begin(ctx context.Context, size, limit int) error {
 	if err := s.awaitOpen(ctx); err != nil {
 		return err
 	}
-	for s.mu.Lock(); s.held; s.mu.Lock() {
-		if s.released == nil {
-			s.released = make(chan struct{})
+	if !s.lockUnlessHeld() && s.released.Wait(ctx, s.life, s.lockUnlessHeld) != nil {
+		if err := ctx.Err(); err != nil {
+			return err
 		}
-		released := s.released
-		s.mu.Unlock()
-		select {
-		case <-released:
-		case <-s.closed:
-			return s.whyShut()
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+		return s.whyShut()
 	}
 	s.noteOpen()
 	return nil
 }
 
+func (s *Sender) lockUnlessHeld() bool {
+	if s.mu.Lock(); s.held {
+		s.mu.Unlock()
+		return false
+	}
+	return true
+}
+
 // release unlocks mu, and lets the next writer in.
 func (s *Sender) release() {
-	if s.held = false; s.released != nil {
-		close(s.released)
-		s.released = nil
-	}
+	s.held = false
 	s.mu.Unlock()
+	s.released.Ring()
 }
 
 // end is release, and then what is too slow to do under mu: it kicks the engine,
@@ -264,14 +264,6 @@ func (s *Sender) end(failure error, kick bool) error {
 		return s.whyShut()
 	}
 	return s.shortfall(last, failure)
-}
-
-func (s *Sender) awaitOpen(ctx context.Context) error {
-	if s.is(control.StateOpen) {
-		return nil
-	}
-	s.backend.Kick()
-	return s.awaitMembers(ctx, control.StateOpen)
 }
 
 // noteOpen must be called under mu. Once a group is open, and before anything is

@@ -70,7 +70,7 @@ func (s *Sender) serveSnapshots(source SnapshotSource, spec *control.SenderSpec)
 
 func (p *snapshotter) serve() {
 	// Until a group is open, it is not known where its ids begin.
-	if _ = p.group.awaitMembers(p.ctx, control.StateOpen); !p.group.is(control.StateOpen) {
+	if p.group.backend.Wait(p.ctx, func() bool { return p.group.is(control.StateOpen) }) != nil {
 		return
 	}
 	for m, err := range p.requests.Messages(p.ctx) {
@@ -164,7 +164,7 @@ func (c *carrier) Progress() (sent, settled uint64, state uint32) {
 
 // run has the source review whatever it waits for, as soon as that happens.
 func (c *carrier) run(carrying, sending context.Context) {
-	conn, err := c.group.node.openQuietly(c.transfer.Connection())
+	conn, err := c.group.node.openSender(c.transfer.Connection())
 	if err != nil {
 		c.failed.Store(true) // the mirror asks again
 		return
