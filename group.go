@@ -19,16 +19,13 @@ type Group struct {
 	named  map[Addr]*membership
 }
 
-// A membership lasts once it is kept, and until then while an Add waits for it.
-type membership struct {
-	kept   bool
-	adding int
-}
+// A membership lasts while anything holds it. An Add lets go only if it fails.
+type membership struct{ holds int }
 
 func newGroup(sender *Sender, members []Addr) *Group {
 	g := &Group{Sender: sender, named: map[Addr]*membership{}}
 	for _, addr := range members {
-		g.named[addr] = &membership{kept: true}
+		g.named[addr] = &membership{holds: 1}
 	}
 	return g
 }
@@ -44,8 +41,9 @@ func (g *Group) Add(ctx context.Context, members ...Addr) error {
 		return err
 	}
 	g.backend.Kick()
-	err = g.awaitJoined(ctx, members)
-	g.endAdd(added, err == nil)
+	if err = g.awaitJoined(ctx, members); err != nil {
+		g.undoAdd(added)
+	}
 	return err
 }
 
@@ -86,18 +84,17 @@ func (g *Group) beginAdd(members []Addr) (map[Addr]*membership, error) {
 		added[addr] = g.named[addr]
 	}
 	for _, m := range added {
-		m.adding++
+		m.holds++
 	}
 	return added, nil
 }
 
-func (g *Group) endAdd(added map[Addr]*membership, joined bool) {
+func (g *Group) undoAdd(added map[Addr]*membership) {
 	g.naming.Lock()
 	defer g.naming.Unlock()
 	var undone []Addr
 	for addr, m := range added {
-		m.kept, m.adding = m.kept || joined, m.adding-1
-		if !m.kept && m.adding == 0 && g.named[addr] == m {
+		if m.holds--; m.holds == 0 && g.named[addr] == m {
 			undone = append(undone, addr)
 		}
 	}
@@ -125,10 +122,8 @@ func (g *Group) remove(members []Addr) error {
 }
 
 func (g *Group) change(add, remove []Addr) error {
-	for _, members := range [][]Addr{add, remove} {
-		if err := control.CheckMembers(members); err != nil {
-			return err
-		}
+	if err := cmp.Or(control.CheckMembers(add), control.CheckMembers(remove)); err != nil {
+		return err
 	}
 	return g.backend.ChangeMembers(add, remove)
 }
