@@ -109,7 +109,7 @@ func (s *Sender) Send(ctx context.Context, message []byte) error {
 		return err
 	}
 	s.mu.Lock()
-	if s.open && !s.held && len(message) <= min(s.limit, control.MaxInline) && s.producer.Put(message) == handle.Done {
+	if s.open && !s.held && len(message) <= min(s.limit, control.MaxInline) && s.producer.Put(message) == nil {
 		kick := s.producer.BellRung()
 		s.mu.Unlock()
 		if kick {
@@ -193,9 +193,9 @@ func (s *Sender) Commit(size int) error {
 		s.release()
 		return fmt.Errorf("midplane: cannot commit %d bytes of a claim of %d", size, claimed)
 	case s.inPlace:
-		return s.end(refusal(s.producer.Commit(record[:wire.PrefixSize+size])), false)
+		return s.end(s.producer.Commit(record[:wire.PrefixSize+size]), false)
 	}
-	return s.end(refusal(s.producer.Put(record[wire.PrefixSize:][:size])), false)
+	return s.end(s.producer.Put(record[wire.PrefixSize:][:size]), false)
 }
 
 // Abort gives up the claim, if there is one. Where goroutines share the sender,
@@ -260,7 +260,7 @@ func (s *Sender) end(failure error, kick bool) error {
 	switch {
 	case failure == nil:
 		return nil
-	case errors.Is(failure, errShut):
+	case errors.Is(failure, handle.ErrShut):
 		return s.whyShut()
 	}
 	return s.shortfall(last, failure)
@@ -288,18 +288,18 @@ func (s *Sender) write(ctx context.Context, message []byte, marking control.Mark
 	if !inline {
 		err = s.writeChunks(ctx, message, marking)
 	} else if err = s.awaitRoom(ctx, wire.PrefixSize+len(message), false); err == nil {
-		err = refusal(s.producer.Put(message))
+		err = s.producer.Put(message)
 	}
 	return id, s.end(err, !inline)
 }
 
 func (s *Sender) writeChunks(ctx context.Context, message []byte, marking control.Marking) error {
 	for offset := 0; ; {
-		var room int
-		var result handle.Result
-		if offset, room, result = s.producer.PutChunks(message, marking, offset); result != handle.Full {
-			return refusal(result)
+		next, room, err := s.producer.PutChunks(message, marking, offset)
+		if !errors.Is(err, handle.ErrFull) {
+			return err
 		}
+		offset = next
 		if err := s.awaitRoom(ctx, room, true); err != nil {
 			if offset > 0 {
 				s.producer.Abort()
@@ -320,19 +320,9 @@ func (s *Sender) awaitRoom(ctx context.Context, room int, kick bool) (err error)
 		s.mu.Lock()
 	}
 	if err == nil && s.is(control.StateShut) {
-		return errShut
+		return handle.ErrShut
 	}
 	return err
-}
-
-// errShut stands for the answer of whyShut, until mu is unlocked.
-var errShut = errors.New("shut")
-
-func refusal(result handle.Result) error {
-	if result != handle.Done {
-		return errShut
-	}
-	return nil
 }
 
 func (s *Sender) whyShut() error {

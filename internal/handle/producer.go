@@ -5,20 +5,17 @@ package handle
 
 import (
 	"encoding/binary"
+	"errors"
 
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/ring"
 	"github.com/midplane-net/midplane/wire"
 )
 
-// A Result is what came of writing to an outbox.
-type Result uint8
-
-// The results.
-const (
-	Done Result = iota
-	Full        // try again when there is room
-	Shut        // the stream takes no more messages
+// The ways for a write to an outbox to fail.
+var (
+	ErrFull = errors.New("the outbox has no room yet")
+	ErrShut = errors.New("the stream takes no more messages")
 )
 
 // A Producer writes messages to an outbox.
@@ -48,9 +45,9 @@ func WholeRoom(size int, marking control.Marking) int {
 }
 
 // Put writes an inline message.
-func (p *Producer) Put(message []byte) Result {
+func (p *Producer) Put(message []byte) error {
 	if !p.Fits(wire.PrefixSize + len(message)) {
-		return Full
+		return ErrFull
 	}
 	if b := p.Contiguous(wire.PrefixSize + len(message)); b != nil {
 		copy(b[wire.PrefixSize:], message)
@@ -65,27 +62,27 @@ func (p *Producer) Put(message []byte) Result {
 
 // Commit publishes a record from Contiguous, whose message is in place behind
 // the room for its prefix.
-func (p *Producer) Commit(record []byte) Result {
+func (p *Producer) Commit(record []byte) error {
 	binary.BigEndian.PutUint16(record, uint16(len(record)-wire.PrefixSize))
 	p.Advance(len(record))
 	return p.finish()
 }
 
-func (p *Producer) finish() Result {
+func (p *Producer) finish() error {
 	if !p.Publish() {
-		return Shut
+		return ErrShut
 	}
 	p.Last++
-	return Done
+	return nil
 }
 
 // PutChunks writes as much of a message as there is room for, from offset on,
-// and returns the new offset. With Full it also returns the room to wait for.
-func (p *Producer) PutChunks(message []byte, marking control.Marking, offset int) (_, room int, _ Result) {
+// and returns the new offset. With ErrFull it also returns the room to wait for.
+func (p *Producer) PutChunks(message []byte, marking control.Marking, offset int) (_, room int, _ error) {
 	for {
 		piece := message[offset:min(len(message), offset+control.MaxInline)]
 		if room := chunkRoom(len(piece)); !p.Fits(room) {
-			return offset, room, Full
+			return offset, room, ErrFull
 		}
 		header := control.Chunk{Marking: marking, Total: uint32(len(message)), Offset: uint32(offset), Size: uint16(len(piece))}.Bytes()
 		p.Write(header[:])
@@ -94,7 +91,7 @@ func (p *Producer) PutChunks(message []byte, marking control.Marking, offset int
 			return offset, 0, p.finish()
 		}
 		if !p.Publish() {
-			return offset, 0, Shut
+			return offset, 0, ErrShut
 		}
 	}
 }

@@ -155,7 +155,7 @@ func (l *loop) close() {
 // echo passes a message round, and returns what arrived.
 func (l *loop) echo(t testing.TB, message string) []byte {
 	t.Helper()
-	if l.producer.Put([]byte(message)) != handle.Done {
+	if l.producer.Put([]byte(message)) != nil {
 		t.Fatal("the sender takes no message")
 	}
 	if l.producer.BellRung() {

@@ -51,7 +51,7 @@ func TestNothingLeaksOrFaultsAfterClose(t *testing.T) {
 
 	runtime.GC()
 	clear(kept)
-	if l.producer.Put(kept) == handle.Done {
+	if l.producer.Put(kept) == nil {
 		t.Fatal("a closed sender took a message")
 	}
 	l.sender.Kick()
@@ -141,7 +141,7 @@ func TestClientThatBreaksTheRulesIsDismissed(t *testing.T) {
 		},
 		"inbox": func(l *loop) {
 			l.receiver.(*receiver).inUse.inbox().popped.Store(1 << 20)
-			for l.sender.Wait(t.Context(), func() bool { return l.producer.Fits(2000) }) == nil && l.producer.Put(make([]byte, 1400)) == handle.Done {
+			for l.sender.Wait(t.Context(), func() bool { return l.producer.Fits(2000) }) == nil && l.producer.Put(make([]byte, 1400)) == nil {
 				l.sender.Kick()
 			}
 		},

@@ -160,16 +160,16 @@ func (p *Publisher) write(d draft) bool {
 	if message == nil {
 		message = p.content(p.Written()+1, d.size)
 	}
-	var result handle.Result
+	var err error
 	var kick bool
 	if before := p.offset; handle.Inline(d.size, d.marking) {
-		result = p.producer.Put(message)
-		kick = result == handle.Done && p.producer.BellRung()
+		err = p.producer.Put(message)
+		kick = err == nil && p.producer.BellRung()
 	} else {
-		p.offset, _, result = p.producer.PutChunks(message, d.marking, p.offset)
-		kick = result == handle.Done || p.offset != before
+		p.offset, _, err = p.producer.PutChunks(message, d.marking, p.offset)
+		kick = err == nil || p.offset != before
 	}
-	if result == handle.Done {
+	if err == nil {
 		p.offset, p.messages = 0, append(p.messages, record{size: d.size, data: d.data, sentAt: p.card.chassis.now})
 		if p.Spec.Kind == inspect.Group {
 			p.applyToTable(message, d.marking)
@@ -181,7 +181,7 @@ func (p *Publisher) write(d draft) bool {
 	if kick {
 		p.kick(p.Bursts)
 	}
-	return result == handle.Done
+	return err == nil
 }
 
 func (p *Publisher) kick(burst bool) {
