@@ -15,20 +15,12 @@ import (
 type watcher struct{ *feed[inspect.Event] }
 
 func newWatcher(follow func(context.Context) iter.Seq2[inspect.Event, error]) *watcher {
-	type item struct {
-		event inspect.Event
-		err   error
-	}
-	items := make(chan item)
+	items := make(chan sighting[inspect.Event])
 	w := &watcher{newFeed(func(ctx context.Context, batch []inspect.Event) (int, error) {
 		next, err := await(ctx, items)
-		if err = cmp.Or(err, next.err); err != nil {
-			return 0, err
-		}
-		batch[0] = next.event
-		return 1, nil
+		return copy(batch, next.items), cmp.Or(err, next.err)
 	})}
-	offer := func(next item) bool {
+	offer := func(next sighting[inspect.Event]) bool {
 		select {
 		case items <- next:
 			return true
@@ -39,7 +31,7 @@ func newWatcher(follow func(context.Context) iter.Seq2[inspect.Event, error]) *w
 	go func() {
 		for event, err := range follow(w.ctx) {
 			// An error is the last item, and so answers every later call.
-			for offer(item{event, err}) && err != nil {
+			for offer(sighting[inspect.Event]{[]inspect.Event{event}, err}) && err != nil {
 				continue
 			}
 		}
