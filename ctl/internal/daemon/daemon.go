@@ -59,8 +59,19 @@ func Run(ctx context.Context, settings *config.Settings, source *config.Source, 
 	if d.node, err = midplane.Open(settings.Node); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, d.node.Close()) }()
+	defer func() { err = errors.Join(err, d.closeNode()) }()
 	return d.serve(ctx, socket, scrapes, hangups)
+}
+
+// closeNode logs the clients' messages that are given up. That is no failure of
+// the daemon, which was told to stop.
+func (d *daemon) closeNode() error {
+	err := d.node.Close()
+	if errors.Is(err, midplane.ErrLost) {
+		d.log.Error("stopped with messages unconsumed", "error", err)
+		return nil
+	}
+	return err
 }
 
 func (d *daemon) serve(stop context.Context, socket *net.UnixListener, scrapes net.Listener, hangups <-chan os.Signal) error {
