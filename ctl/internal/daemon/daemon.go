@@ -12,7 +12,6 @@ import (
 	"os/signal"
 	"slices"
 	"syscall"
-	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sync/errgroup"
@@ -106,14 +105,18 @@ func (d *daemon) serve(stop context.Context, socket *net.UnixListener, scrapes n
 	case <-stop.Done():
 		d.log.Info("stopping")
 		d.notify(systemd.SdNotifyStopping)
-		d.handOver(ctx)
+		if d.handOver(ctx) {
+			// Closing drains what was sent as active. The clients stay until then,
+			// and so learn that it was consumed.
+			err = d.closeNode()
+		}
 	case <-ctx.Done():
 	}
 	finish()
-	if err := tasks.Wait(); !errors.Is(err, context.Canceled) {
-		return err
+	if failure := tasks.Wait(); !errors.Is(failure, context.Canceled) && !errors.Is(failure, midplane.ErrClosed) {
+		return errors.Join(failure, err)
 	}
-	return nil
+	return err
 }
 
 func (d *daemon) reloadKeys(ctx context.Context, hangups <-chan os.Signal) {
@@ -147,29 +150,19 @@ func (d *daemon) setKeys() (int, error) {
 
 // handOver makes the mate active by a planned switchover, so that nothing is
 // repeated. Failing that, the mate takes over when this node says goodbye.
-func (d *daemon) handOver(ctx context.Context) {
+func (d *daemon) handOver(ctx context.Context) (done bool) {
 	status, _ := d.node.Status() // a node that has stopped has no role to hand over
 	peers, _ := d.node.Peers()
 	hasStandby := slices.ContainsFunc(peers, func(p inspect.Peer) bool {
 		return p.Addr == status.Addr.Mate() && p.Up && p.Role == midplane.Standby
 	})
 	if status.Role != midplane.Active || !hasStandby {
-		return
+		return false
 	}
 	if err := d.node.Switchover(ctx); err != nil {
 		d.log.Warn("no planned handover; the mate will take over", "error", err)
-		return
+		return false
 	}
 	d.log.Info("handed the active role over", "to", status.Addr.Mate())
-
-	// What was sent as active is still this node's to repair.
-	for end := time.Now().Add(d.settings.Node.LinkTolerance); time.Now().Before(end); time.Sleep(5 * time.Millisecond) {
-		if streams, _ := d.node.Streams(); !slices.ContainsFunc(streams, unfinished) {
-			return
-		}
-	}
-}
-
-func unfinished(s inspect.Stream) bool {
-	return s.Outgoing && (s.QueuedBytes > 0 || slices.ContainsFunc(s.Members, func(m inspect.Member) bool { return m.Consumed < s.Sent }))
+	return true
 }
