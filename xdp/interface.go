@@ -85,17 +85,14 @@ func (r *routeSocket) lookup(name string) (Interface, error) {
 	if err != nil {
 		return Interface{}, err
 	}
-	iface.Name, iface.Queues = name, 1
+	iface.Name = name
 	// Not every driver answers these.
 	if info, err := unix.IoctlGetEthtoolDrvinfo(r.fd, name); err == nil {
 		iface.Driver = unix.ByteSliceToString(info.Driver[:])
 	}
-	if channels, err := getChannels(r.fd, name); err == nil {
-		iface.Queues = max(int(channels.rx+channels.combined), 1)
-	}
-	if rings, err := getRings(r.fd, name); err == nil {
-		iface.Ring = int(rings.rx)
-	}
+	channels := getCounts(r.fd, name, unix.ETHTOOL_GCHANNELS)
+	iface.Queues = max(int(channels.rx+channels.combined), 1)
+	iface.Ring = int(getCounts(r.fd, name, unix.ETHTOOL_GRINGPARAM).rx)
 	return iface, nil
 }
 

@@ -1,6 +1,7 @@
 package xdp
 
 import (
+	"fmt"
 	"sync/atomic"
 	"unsafe"
 
@@ -20,13 +21,16 @@ type sharedRing[T any] struct {
 	cursor   uint32 // our index, which is ahead of the shared one within a batch
 }
 
-// mapRing maps a ring of the socket, which unmaps it on closing.
-func mapRing[T any](s *socket, page int64, layout unix.XDPRingOffset, size int) (sharedRing[T], error) {
+// newRing gives the socket a ring and maps it. The socket unmaps it on closing.
+func newRing[T any](s *socket, option int, page int64, layout unix.XDPRingOffset, size int) (sharedRing[T], error) {
+	if err := unix.SetsockoptInt(s.fd, unix.SOL_XDP, option, size); err != nil {
+		return sharedRing[T]{}, fmt.Errorf("make a ring of %d entries: %w", size, err)
+	}
 	var entry T
 	length := int(layout.Desc) + size*int(unsafe.Sizeof(entry))
 	memory, err := unix.Mmap(s.fd, page, length, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_POPULATE)
 	if err != nil {
-		return sharedRing[T]{}, err
+		return sharedRing[T]{}, fmt.Errorf("map a ring of %d entries: %w", size, err)
 	}
 	s.mappings = append(s.mappings, memory)
 	return sharedRing[T]{

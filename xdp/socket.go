@@ -61,16 +61,6 @@ func (s *socket) completionRing(size int) (sharedRing[uint64], error) {
 	return newRing[uint64](s, unix.XDP_UMEM_COMPLETION_RING, unix.XDP_UMEM_PGOFF_COMPLETION_RING, s.layout.Cr, size)
 }
 
-func newRing[T any](s *socket, option int, page int64, layout unix.XDPRingOffset, size int) (r sharedRing[T], err error) {
-	if err = unix.SetsockoptInt(s.fd, unix.SOL_XDP, option, size); err == nil {
-		r, err = mapRing[T](s, page, layout, size)
-	}
-	if err != nil {
-		return r, fmt.Errorf("make a ring of %d entries: %w", size, err)
-	}
-	return r, nil
-}
-
 func (s *socket) bind(address *unix.SockaddrXDP) error {
 	for deadline := time.Now().Add(rebindPatience); ; time.Sleep(rebindInterval) {
 		switch err := unix.Bind(s.fd, address); {

@@ -28,38 +28,25 @@ func registerUMEM(fd int, memory []byte, chunkSize int) error {
 	return asError(errno)
 }
 
-// ethtoolChannels is the kernel's struct ethtool_channels.
-type ethtoolChannels struct {
+// ethtoolCounts has the layout of both struct ethtool_channels, whose names it
+// uses, and struct ethtool_ringparam.
+type ethtoolCounts struct {
 	command            uint32
 	_                  [4]uint32 // the maxima
 	rx, _, _, combined uint32
 }
 
-func getChannels(fd int, name string) (ethtoolChannels, error) {
-	return ethtool(fd, name, ethtoolChannels{command: unix.ETHTOOL_GCHANNELS})
-}
-
-// ethtoolRings is the kernel's struct ethtool_ringparam.
-type ethtoolRings struct {
-	command     uint32
-	_           [4]uint32 // the maxima
-	rx, _, _, _ uint32
-}
-
-func getRings(fd int, name string) (ethtoolRings, error) {
-	return ethtool(fd, name, ethtoolRings{command: unix.ETHTOOL_GRINGPARAM})
-}
-
-// ethtool returns a query as the driver has filled it in.
-func ethtool[T any](fd int, name string, query T) (T, error) {
+// getCounts returns zeros if the driver does not answer.
+func getCounts(fd int, name string, command uint32) ethtoolCounts {
+	counts := ethtoolCounts{command: command}
 	request := struct {
 		name [unix.IFNAMSIZ]byte
-		data *T
+		data *ethtoolCounts
 		_    [16]byte // the rest of struct ifreq
-	}{data: &query}
+	}{data: &counts}
 	copy(request.name[:unix.IFNAMSIZ-1], name)
-	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request)))
-	return query, asError(errno)
+	_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request)))
+	return counts
 }
 
 func asError(errno unix.Errno) error {
