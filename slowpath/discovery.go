@@ -32,7 +32,6 @@ type discovery struct {
 	*Path
 	round   int // of the start, counting claims first
 	roundAt time.Duration
-	ticks   int
 	// nonce challenges another holder of this processor's own address.
 	nonce      uint64
 	rivalAt    time.Duration // of the last reply to one
@@ -68,7 +67,7 @@ func (d *discovery) carrierChanged() {
 }
 
 func (d *discovery) tick() {
-	if d.ticks++; d.ticks%helloTicks == 0 && !d.listening() {
+	if d.ticks%helloTicks == 0 && !d.listening() {
 		d.announce()
 	}
 	d.challenges = slices.DeleteFunc(d.challenges, func(c *challenge) bool {
@@ -203,7 +202,6 @@ func (d *discovery) trust(peer *control.Peer, status wire.Status, seq wire.Seq) 
 		delete(d.Peers, old.Addr)
 		d.Roster = slices.DeleteFunc(d.Roster, func(other *control.Peer) bool { return other == old })
 		d.links.remove(old)
-		d.routes.remove(old)
 	}
 	for kind := range peer.Newest {
 		peer.Newest[kind] = seq

@@ -78,7 +78,7 @@ func (e *election) beginTurn() {
 func (e *election) tick(heardAnyone bool) {
 	if e.lonely++; heardAnyone {
 		mate := e.mate()
-		e.lonely, e.company = 0, mate != nil && mate.Up && e.links.witnesses > 0
+		e.lonely, e.company = 0, mate != nil && mate.Up && e.hasWitness()
 	}
 	if e.Self.Status.Role == wire.Active && e.company && e.lonely >= lonelyTicks && !e.ExternalArbiter {
 		e.suspend("hears nobody")

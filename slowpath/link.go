@@ -50,11 +50,9 @@ type link struct {
 
 type links struct {
 	*Path
-	all       []*link // by address
-	byAddr    map[wire.Addr]*link
-	witnesses int
-	retryAt   time.Duration
-	ticks     int
+	all     []*link // by address
+	byAddr  map[wire.Addr]*link
+	retryAt time.Duration
 }
 
 func (ls *links) add(peer *control.Peer, wanted bool) {
@@ -104,25 +102,16 @@ func (ls *links) heard(peer *control.Peer) {
 	if peer.Up {
 		return
 	}
-	ls.setUp(peer, true)
+	peer.Up = true
 	l.retry, ls.retryAt = control.Retry{}, ls.Now
 	ls.event(inspect.PeerUp, peer, "")
 	ls.Fast.PeerChanged(peer)
 }
 
-func (ls *links) setUp(peer *control.Peer, up bool) {
-	if ls.isWitness(peer) {
-		ls.witnesses--
-	}
-	if peer.Up = up; ls.isWitness(peer) {
-		ls.witnesses++
-	}
-}
-
 // lose notes that a peer is no longer there.
 func (ls *links) lose(peer *control.Peer, why string) {
 	if peer.Up {
-		ls.setUp(peer, false)
+		peer.Up = false
 		ls.event(inspect.PeerDown, peer, why)
 	}
 	l := ls.byAddr[peer.Addr]
@@ -226,7 +215,6 @@ func (ls *links) run() {
 // tick runs the detection timers and the keepalives. It reports whether anyone
 // was heard since the last tick.
 func (ls *links) tick() (anyone bool) {
-	ls.ticks++
 	for _, l := range ls.all {
 		peer := l.peer
 		switch {

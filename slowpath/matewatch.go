@@ -62,7 +62,7 @@ func (w *mateWatch) run() {
 	}
 	if w.prober == nil {
 		w.prober = w.newProber(w.Addr.Mate())
-		w.knewWitness, w.inquiry, w.hearer = w.knewWitness || w.links.witnesses > 0, 0, nil
+		w.knewWitness, w.inquiry, w.hearer = w.knewWitness || w.hasWitness(), 0, nil
 	}
 	if w.prober.step() {
 		w.alive()
@@ -112,7 +112,7 @@ func (w *mateWatch) inquire() {
 }
 
 func (w *mateWatch) nobodyHears() bool {
-	if !w.knewWitness && w.links.witnesses == 0 {
+	if !w.knewWitness && !w.hasWitness() {
 		return w.Now >= w.doubtUntil
 	}
 	return w.inquiry != 0 && w.unheard && (w.hearer == nil || w.Now >= w.heardAt+w.LinkTolerance)
@@ -138,7 +138,7 @@ func (w *mateWatch) testified(witness *control.Peer, inquiry uint64, hears bool)
 
 // alive notes a sign of life from the mate itself.
 func (w *mateWatch) alive() {
-	w.knewWitness, w.doubtUntil = w.links.witnesses > 0, 0
+	w.knewWitness, w.doubtUntil = w.hasWitness(), 0
 	w.inquiry, w.inquiryAt, w.hearer = 0, 0, nil
 }
 

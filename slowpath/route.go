@@ -18,8 +18,7 @@ const guessGap = 5 * time.Millisecond
 // route's term; everything else merely suggests where to try.
 type routes struct {
 	*Path
-	parked  []parking // the earliest first
-	guessAt map[*control.Route]time.Duration
+	parked []parking // the earliest first
 }
 
 // of returns the route to a processor's logical node. Only peers hold it, so it
@@ -29,13 +28,6 @@ func (rs *routes) of(addr wire.Addr) *control.Route {
 		return peer.Route
 	}
 	return &control.Route{Active: addr.WithSide(1)}
-}
-
-// remove is told that a peer has left the directory.
-func (rs *routes) remove(peer *control.Peer) {
-	if rs.Peers[peer.Addr.Mate()] == nil {
-		delete(rs.guessAt, peer.Route)
-	}
 }
 
 // A parking is a logical node that is switching over.
@@ -66,8 +58,8 @@ func (rs *routes) observe(peer *control.Peer, status wire.Status, steer bool) {
 	case !steer:
 	case current:
 		rs.point(route, peer.Addr, route.Parked && status.Switching, changed)
-	case route.Active == peer.Addr && (!peer.Linked || other != nil && other.Linked) && (changed || rs.Now >= rs.guessAt[route]):
-		rs.guessAt[route] = rs.Now + guessGap
+	case route.Active == peer.Addr && (!peer.Linked || other != nil && other.Linked) && (changed || rs.Now >= route.GuessAt):
+		route.GuessAt = rs.Now + guessGap
 		rs.point(route, peer.Addr.Mate(), route.Parked, changed)
 	case changed:
 		rs.Fast.RouteChanged(route)

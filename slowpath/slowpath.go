@@ -16,6 +16,7 @@ package slowpath
 
 import (
 	"encoding/hex"
+	"slices"
 	"time"
 
 	"github.com/midplane-net/midplane/inspect"
@@ -31,6 +32,7 @@ type Path struct {
 	*control.Env
 	carrier bool
 	started bool // has had a turn
+	ticks   int
 	tickAt  time.Duration
 
 	discovery  discovery
@@ -55,7 +57,7 @@ func New(env *control.Env) *Path {
 
 	p.discovery = discovery{Path: p, nonce: p.nonce()}
 	p.links = links{Path: p, byAddr: map[wire.Addr]*link{}, retryAt: control.Never}
-	p.routes = routes{Path: p, guessAt: map[*control.Route]time.Duration{}}
+	p.routes = routes{Path: p}
 	p.election = election{Path: p, turnAt: env.Now}
 	p.mateWatch = mateWatch{Path: p}
 	p.witness = witness{Path: p}
@@ -78,7 +80,7 @@ func (p *Path) BeginTurn(carrier bool) {
 // Run does what is due.
 func (p *Path) Run() {
 	if p.Now >= p.tickAt {
-		p.tickAt = p.Now + p.Tick()
+		p.ticks, p.tickAt = p.ticks+1, p.Now+p.Tick()
 		p.election.tick(p.links.tick())
 		p.discovery.tick()
 	}
@@ -241,6 +243,8 @@ func (p *Path) present(addr wire.Addr) *control.Peer {
 
 // isWitness reports whether a peer is a live processor of another logical node.
 func (p *Path) isWitness(peer *control.Peer) bool { return peer.Up && peer.Route != p.Self.Route }
+
+func (p *Path) hasWitness() bool { return slices.ContainsFunc(p.Roster, p.isWitness) }
 
 // nonce returns a random number other than zero.
 func (p *Path) nonce() uint64 { return p.Rand.Uint64() | 1 }

@@ -102,6 +102,8 @@ type Route struct {
 	// holder's word on its mate's tails.
 	Term    wire.Term
 	Vouched uint32
+	// GuessAt is the slow path's: when it may next try the other mate on a guess.
+	GuessAt time.Duration
 }
 
 // Resolve returns the processor to try for an address of the route's node.
