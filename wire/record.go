@@ -55,6 +55,20 @@ type Record interface {
 	fields(*codec)
 }
 
+func (*Signal) Type() RecordType   { return TypeSignal }
+func (*Handover) Type() RecordType { return TypeHandover }
+func (*Join) Type() RecordType     { return TypeJoin }
+func (*Ack) Type() RecordType      { return TypeAck }
+func (*Nak) Type() RecordType      { return TypeNak }
+func (*Poll) Type() RecordType     { return TypePoll }
+func (*Leave) Type() RecordType    { return TypeLeave }
+func (*End) Type() RecordType      { return TypeEnd }
+func (*Invite) Type() RecordType   { return TypeInvite }
+func (*Tail) Type() RecordType     { return TypeTail }
+func (*History) Type() RecordType  { return TypeHistory }
+func (*Holdings) Type() RecordType { return TypeHoldings }
+func (*Fetch) Type() RecordType    { return TypeFetch }
+
 var newRecord = [recordTypes]func() Record{
 	TypeSignal:   func() Record { return new(Signal) },
 	TypeHandover: func() Record { return new(Handover) },

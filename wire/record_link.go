@@ -54,9 +54,6 @@ type Signal struct {
 	Reason     string // of a refusal
 }
 
-// Type returns [TypeSignal].
-func (*Signal) Type() RecordType { return TypeSignal }
-
 func (s *Signal) fields(c *codec) {
 	number(c, &s.Kind)
 	number(c, &s.ID)
@@ -79,9 +76,6 @@ type Handover struct {
 
 // MarksPerPage is how many marks a Handover holds within [MinMTU].
 const MarksPerPage = 12
-
-// Type returns [TypeHandover].
-func (*Handover) Type() RecordType { return TypeHandover }
 
 func (h *Handover) fields(c *codec) {
 	number(c, &h.ID)

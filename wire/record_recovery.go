@@ -18,9 +18,6 @@ type Holdings struct {
 	List       []Holding
 }
 
-// Type returns [TypeHoldings].
-func (*Holdings) Type() RecordType { return TypeHoldings }
-
 func (h *Holdings) fields(c *codec) {
 	number(c, &h.Sender)
 	number(c, &h.Pass)
@@ -48,9 +45,6 @@ type Fetch struct {
 	Holding
 }
 
-// Type returns [TypeFetch].
-func (*Fetch) Type() RecordType { return TypeFetch }
-
 func (f *Fetch) fields(c *codec) {
 	number(c, &f.Sender)
 	f.Holding.fields(c)
@@ -65,9 +59,6 @@ type History struct {
 	Term   uint32
 	End    uint64 // the id after its last message
 }
-
-// Type returns [TypeHistory].
-func (*History) Type() RecordType { return TypeHistory }
 
 func (h *History) fields(c *codec) {
 	h.Session.fields(c)

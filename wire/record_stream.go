@@ -78,9 +78,6 @@ type Join struct {
 // Replays reports whether the session begins with messages that were sent before.
 func (j *Join) Replays() bool { return j.Sent > j.Start }
 
-// Type returns [TypeJoin].
-func (*Join) Type() RecordType { return TypeJoin }
-
 func (j *Join) fields(c *codec) {
 	j.Session.fields(c)
 	c.text(&j.Name)
@@ -167,9 +164,6 @@ type Ack struct {
 // the message that begins in it.
 func (a *Ack) Stuck() bool { return a.Limit.Before(a.Received) }
 
-// Type returns [TypeAck].
-func (*Ack) Type() RecordType { return TypeAck }
-
 func (a *Ack) fields(c *codec) {
 	a.Session.fields(c)
 	number(c, &a.Version)
@@ -190,9 +184,6 @@ type Nak struct {
 	Ranges []Range
 }
 
-// Type returns [TypeNak].
-func (*Nak) Type() RecordType { return TypeNak }
-
 func (n *Nak) fields(c *codec) {
 	n.Session.fields(c)
 	list(c, &n.Ranges, (*Range).fields)
@@ -210,9 +201,6 @@ type Poll struct {
 // GrantsTurn reports whether the member, which is stuck at the frame Next, may
 // use all its memory for the message that begins there.
 func (p *Poll) GrantsTurn() bool { return p.Next.Before(p.Stable) }
-
-// Type returns [TypePoll].
-func (*Poll) Type() RecordType { return TypePoll }
 
 func (p *Poll) fields(c *codec) {
 	p.Session.fields(c)
@@ -281,9 +269,6 @@ type Leave struct {
 	Abandoned Span
 }
 
-// Type returns [TypeLeave].
-func (*Leave) Type() RecordType { return TypeLeave }
-
 func (l *Leave) fields(c *codec) {
 	l.Session.fields(c)
 	number(c, &l.Reason)
@@ -302,9 +287,6 @@ type End struct {
 	Ragged bool
 }
 
-// Type returns [TypeEnd].
-func (*End) Type() RecordType { return TypeEnd }
-
 func (e *End) fields(c *codec) {
 	e.Session.fields(c)
 	number(c, &e.Reason)
@@ -315,9 +297,6 @@ func (e *End) fields(c *codec) {
 // An Invite says that an application now receives under a name, so that
 // senders that were refused need not wait out their back-off.
 type Invite struct{ Name string }
-
-// Type returns [TypeInvite].
-func (*Invite) Type() RecordType { return TypeInvite }
 
 func (i *Invite) fields(c *codec) { c.text(&i.Name) }
 
@@ -331,9 +310,6 @@ type Tail struct {
 	Term   uint32
 	Clear  bool
 }
-
-// Type returns [TypeTail].
-func (*Tail) Type() RecordType { return TypeTail }
 
 func (t *Tail) fields(c *codec) {
 	number(c, &t.Lane)
