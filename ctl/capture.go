@@ -18,54 +18,39 @@ import (
 	"github.com/midplane-net/midplane/wire/layer"
 )
 
-// decoding is what capture and decode have in common.
-type decoding struct {
-	keyFiles     []string
-	etherType    uint16
-	full, probes bool
-}
-
-func (d *decoding) addFlags(cmd *cobra.Command) {
-	cmd.Flags().StringArrayVar(&d.keyFiles, "key", nil, "authenticate frames and show their messages, with the chassis key in this `file`")
-	cmd.Flags().Uint16Var(&d.etherType, "ethertype", 0, "the chassis's `EtherType`, if it is not the default")
-	cmd.Flags().BoolVar(&d.full, "full", false, "show every byte of each message")
-	cmd.Flags().BoolVar(&d.probes, "probes", false, "show liveness probes and echoes too")
-}
-
-func (d *decoding) decoder() (*trace.Decoder, error) {
-	var keys []wire.Key
-	for _, path := range d.keyFiles {
-		key, err := midplane.ReadKeyFile(path)
-		if err != nil {
-			return nil, err
+// decoderFlags declares what capture and decode have in common. The decoder is
+// ready when the command runs.
+func decoderFlags(cmd *cobra.Command, decoder *trace.Decoder) {
+	keyFiles := cmd.Flags().StringArray("key", nil, "authenticate frames and show their messages, with the chassis key in this `file`")
+	etherType := cmd.Flags().Uint16("ethertype", 0, "the chassis's `EtherType`, if it is not the default")
+	cmd.Flags().BoolVar(&decoder.Full, "full", false, "show every byte of each message")
+	cmd.Flags().BoolVar(&decoder.Probes, "probes", false, "show liveness probes and echoes too")
+	cmd.PreRunE = asWork(interruptible(timeToNotice, func(*cobra.Command, []string) error {
+		var keys []wire.Key
+		for _, path := range *keyFiles {
+			key, err := midplane.ReadKeyFile(path)
+			if err != nil {
+				return err
+			}
+			keys = append(keys, key)
 		}
-		keys = append(keys, key)
-	}
-	if d.etherType != 0 {
-		layer.RegisterEtherType(layers.EthernetType(d.etherType))
-	}
-	decoder := trace.NewDecoder(keys)
-	decoder.Full, decoder.Probes = d.full, d.probes
-	return decoder, nil
+		if *etherType != 0 {
+			layer.RegisterEtherType(layers.EthernetType(*etherType))
+		}
+		decoder.SetKeys(keys)
+		return nil
+	}))
 }
 
 func captureCommand() *cobra.Command {
-	var d decoding
+	decoder := new(trace.Decoder)
 	var path string
 	var count uint
 	var duration time.Duration
 	cmd := clientCommand("capture", `Capture this card's frames, which tcpdump cannot see
 
 It decodes them live, or writes them as pcapng. Payloads stay sealed in the file.`, 0, 0,
-		func(cmd *cobra.Command, _ []string, dial dialer) (err error) {
-			decoder, err := d.decoder()
-			if err != nil {
-				return err
-			}
-			node, err := dial()
-			if err != nil {
-				return err
-			}
+		func(cmd *cobra.Command, _ []string, node *midplane.Node) error {
 			status, err := node.Status()
 			if err != nil {
 				return err
@@ -89,7 +74,7 @@ It decodes them live, or writes them as pcapng. Payloads stay sealed in the file
 			}
 			return capture(cmd, node, count, duration, record)
 		})
-	d.addFlags(cmd)
+	decoderFlags(cmd, decoder)
 	cmd.Flags().StringVarP(&path, "write", "w", "", "write pcapng to this `file`, or - for standard output")
 	cmd.Flags().UintVar(&count, "count", 0, "exit after `N` frames")
 	cmd.Flags().DurationVar(&duration, "duration", 0, "exit after this long")
@@ -132,22 +117,18 @@ func capture(cmd *cobra.Command, node *midplane.Node, count uint, duration time.
 }
 
 func decodeCommand() *cobra.Command {
-	var d decoding
+	decoder := new(trace.Decoder)
 	cmd := command("decode FILE", `Show the midplane frames in a pcap or pcapng file
 
 FILE may be - for standard input. To show a sender's messages it needs the key,
 and one of the hellos that the sender sends every second.`, 1, 1,
 		func(cmd *cobra.Command, args []string) error {
-			decoder, err := d.decoder()
-			if err != nil {
-				return err
-			}
 			if args[0] == "-" {
 				return decode(cmd, decoder, cmd.InOrStdin())
 			}
 			return decodeFile(cmd, decoder, args[0])
 		})
-	d.addFlags(cmd)
+	decoderFlags(cmd, decoder)
 	return cmd
 }
 

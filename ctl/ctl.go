@@ -75,13 +75,13 @@ func rootCommand() *cobra.Command {
 	return root
 }
 
-// A failure comes from a command's work. Any other error is cobra's, and so is
-// about the command line.
+// A failure comes from a command's work. Any other error is about the command
+// line.
 type failure struct{ error }
 
 func (f failure) Unwrap() error { return f.error }
 
-// A usageError is a mistake on the command line that cobra cannot see.
+// A usageError is a mistake on the command line that only the work can see.
 type usageError struct{ error }
 
 func misuse(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
@@ -106,17 +106,19 @@ func tidyCommand(use, help string, least, most int, do action) *cobra.Command {
 			case len(args) > most:
 				return fmt.Errorf("unexpected argument %q: use %s", args[most], cmd.UseLine())
 			}
-			return nil
+			return checkDurations(cmd.Flags())
 		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := checkDurations(cmd.Flags()); err != nil {
-				return err
-			}
-			if err := do(cmd, args); err != nil {
-				return failure{err}
-			}
-			return nil
-		},
+		RunE: asWork(do),
+	}
+}
+
+// asWork has an action's errors count as failures.
+func asWork(do action) action {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := do(cmd, args); err != nil {
+			return failure{err}
+		}
+		return nil
 	}
 }
 

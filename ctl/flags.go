@@ -18,26 +18,23 @@ import (
 	"github.com/midplane-net/midplane/ctl/internal/config"
 )
 
-// A dialer connects to the daemon. A command calls it once it has checked its
-// arguments, and the connection lasts as long as the command.
-type dialer func() (*midplane.Node, error)
-
 // An unansweredError ends a command without closing its node, which would wait for
 // the request again, past the user's timeout. The daemon closes it as the process exits.
 type unansweredError struct{ error }
 
 func (e unansweredError) Unwrap() error { return e.error }
 
-// clientCommand makes a command that calls the daemon.
-func clientCommand(use, help string, least, most int, do func(cmd *cobra.Command, args []string, dial dialer) error) *cobra.Command {
+// clientCommand makes a command that calls the daemon. What can be checked without
+// the daemon belongs in its PreRunE, where any error is one of usage.
+func clientCommand(use, help string, least, most int, do func(cmd *cobra.Command, args []string, node *midplane.Node) error) *cobra.Command {
 	var socket string
 	cmd := tidyCommand(use, help, least, most, interruptible(timeToClose, func(cmd *cobra.Command, args []string) error {
-		var node *midplane.Node
-		err := do(cmd, args, func() (_ *midplane.Node, err error) {
-			node, err = midplane.Dial(socket)
-			return node, err
-		})
-		if _, unanswered := errors.AsType[unansweredError](err); unanswered || node == nil {
+		node, err := midplane.Dial(socket)
+		if err != nil {
+			return err
+		}
+		err = do(cmd, args, node)
+		if _, unanswered := errors.AsType[unansweredError](err); unanswered {
 			return err
 		}
 		// Closing reports a loss again, which the command has already done.
@@ -81,17 +78,19 @@ func interruptibly(ctx context.Context, grace time.Duration, work func() error) 
 func checkDurations(flags *pflag.FlagSet) (err error) {
 	flags.Visit(func(f *pflag.Flag) {
 		if value, _ := flags.GetDuration(f.Name); value < 0 { // zero for another type
-			err = errors.Join(err, misuse("--%s cannot be negative", f.Name))
+			err = errors.Join(err, fmt.Errorf("--%s cannot be negative", f.Name))
 		}
 	})
 	return err
 }
 
-func checkPositive(flag string, value time.Duration) error {
-	if value <= 0 {
-		return misuse("--%s must be more than 0, not %v", flag, value)
+func checkPositive(cmd *cobra.Command, durationFlags ...string) (err error) {
+	for _, name := range durationFlags {
+		if value, _ := cmd.Flags().GetDuration(name); value <= 0 {
+			err = errors.Join(err, fmt.Errorf("--%s must be more than 0, not %v", name, value))
+		}
 	}
-	return nil
+	return err
 }
 
 func jsonFlag(cmd *cobra.Command, asJSON *bool) *cobra.Command {

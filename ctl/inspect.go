@@ -38,11 +38,7 @@ names. OLDEST is the age of the oldest message not yet consumed.`, list((*midpla
 
 func reportCommand[T any](use, help string, ask func(*midplane.Node) (T, error), table func(T) string) *cobra.Command {
 	var asJSON bool
-	return jsonFlag(clientCommand(use, help, 0, 0, func(cmd *cobra.Command, _ []string, dial dialer) error {
-		node, err := dial()
-		if err != nil {
-			return err
-		}
+	return jsonFlag(clientCommand(use, help, 0, 0, func(cmd *cobra.Command, _ []string, node *midplane.Node) error {
 		report, err := ask(node)
 		if err != nil {
 			return err
@@ -63,13 +59,11 @@ func eventsCommand() *cobra.Command {
 	var asJSON, follow bool
 	cmd := clientCommand("events", `Show what has happened lately, and why
 
-With --json each event is one line.`, 0, 0, func(cmd *cobra.Command, _ []string, dial dialer) error {
-		node, err := dial()
-		if err == nil && !asJSON {
-			err = output(cmd, view.EventHeading)
-		}
-		if err != nil {
-			return err
+With --json each event is one line.`, 0, 0, func(cmd *cobra.Command, _ []string, node *midplane.Node) error {
+		if !asJSON {
+			if err := output(cmd, view.EventHeading); err != nil {
+				return err
+			}
 		}
 		encoder := json.NewEncoder(cmd.OutOrStdout())
 		for event, err := range node.Events(cmd.Context(), follow) {
@@ -95,14 +89,7 @@ func topCommand() *cobra.Command {
 	var count uint
 	cmd := clientCommand("top", `Show rates, streams, events and peers, live
 
-Blocked streams come first. Ctrl-C ends it.`, 0, 0, func(cmd *cobra.Command, _ []string, dial dialer) error {
-		if err := checkPositive("interval", interval); err != nil {
-			return err
-		}
-		node, err := dial()
-		if err != nil {
-			return err
-		}
+Blocked streams come first. Ctrl-C ends it.`, 0, 0, func(cmd *cobra.Command, _ []string, node *midplane.Node) error {
 		ctx := cmd.Context()
 		before, err := sample(ctx, node)
 		wait := min(interval, 200*time.Millisecond) // the first view comes at once
@@ -123,6 +110,7 @@ Blocked streams come first. Ctrl-C ends it.`, 0, 0, func(cmd *cobra.Command, _ [
 		}
 		return untilStopped(ctx, err)
 	})
+	cmd.PreRunE = func(*cobra.Command, []string) error { return checkPositive(cmd, "interval") }
 	cmd.Flags().DurationVar(&interval, "interval", time.Second, "the time between views")
 	cmd.Flags().UintVar(&count, "count", 0, "exit after `N` views")
 	return cmd

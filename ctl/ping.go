@@ -14,30 +14,27 @@ import (
 )
 
 func pingCommand() *cobra.Command {
+	var to midplane.Addr
 	var count int
 	var interval, timeout time.Duration
 	cmd := clientCommand("ping ADDR", `Time a message to another card's daemon
 
 Each ping is a reliable message, timed until the daemon has consumed it. The
 first includes setting up the link. It exits 0 only if all were answered.`, 1, 1,
-		func(cmd *cobra.Command, args []string, dial dialer) error {
-			to, err := parseAddr(args[0])
-			if err != nil {
-				return err
-			}
-			if count < 1 || timeout == 0 {
-				return misuse("--count and --timeout must be above zero")
-			}
-			node, err := dial()
-			if err != nil {
-				return err
-			}
+		func(cmd *cobra.Command, _ []string, node *midplane.Node) error {
 			conn, err := node.Connect(to, daemon.PingService)
 			if err != nil {
 				return err
 			}
 			return ping(cmd, conn, count, interval, timeout)
 		})
+	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
+		if count < 1 || timeout == 0 {
+			return errors.New("--count and --timeout must be above zero")
+		}
+		to, err = parseAddr(args[0])
+		return err
+	}
 	cmd.Flags().IntVar(&count, "count", 4, "how many pings to send")
 	cmd.Flags().DurationVar(&interval, "interval", 250*time.Millisecond, "the pause between them")
 	cmd.Flags().DurationVar(&timeout, "timeout", 2*time.Second, "how long to wait for each")

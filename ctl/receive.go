@@ -38,34 +38,27 @@ func receiveCommand(use, help string, open func(*midplane.Node, string) (*midpla
 
 In the lines format, a message of several lines is printed as one quoted line,
 and it then exits 1 too. --format length and --dir keep every byte.`
-	cmd := clientCommand(use, help, 1, 1, func(cmd *cobra.Command, args []string, dial dialer) error {
-		if err := checkName(args[0]); err != nil {
-			return err
-		}
-		quoted := quotations{notify: notifier(cmd)}
-		sink := format.To(cmd.OutOrStdout(), quoted.note)
+	cmd := clientCommand(use, help, 1, 1, func(cmd *cobra.Command, args []string, node *midplane.Node) error {
+		flaws := watchFlaws(cmd, node)
+		sink := format.To(cmd.OutOrStdout(), flaws.quoted)
 		if dir != "" {
 			var err error
 			if sink, err = pipe.ToDirectory(dir, cmd.OutOrStdout()); err != nil {
 				return err
 			}
 		}
-		node, err := dial()
-		if err != nil {
-			return err
-		}
 		receiver, err := open(node, args[0])
 		if err != nil {
 			return err
 		}
-		lost := watchLosses(cmd, node)
 		if !cmd.Flags().Changed("count") {
-			err = untilStopped(cmd.Context(), pipe.Receive(cmd.Context(), receiver, sink, -1, notifier(cmd), lost.note))
-		} else if err = pipe.Receive(cmd.Context(), receiver, sink, int(count), notifier(cmd), lost.note); errors.Is(err, context.Canceled) {
+			err = untilStopped(cmd.Context(), pipe.Receive(cmd.Context(), receiver, sink, -1, flaws.notify, flaws.missed))
+		} else if err = pipe.Receive(cmd.Context(), receiver, sink, int(count), flaws.notify, flaws.missed); errors.Is(err, context.Canceled) {
 			err = fmt.Errorf("interrupted before message %d", count)
 		}
-		return errors.Join(err, lost.err("the output"), quoted.err())
+		return errors.Join(err, flaws.err("the output"))
 	})
+	cmd.PreRunE = func(_ *cobra.Command, args []string) error { return checkName(args[0]) }
 	formatFlag(cmd, &format)
 	cmd.Flags().Uint32Var(&count, "count", 0, "exit after `N` messages, and consume no more")
 	cmd.Flags().StringVar(&dir, "dir", "", "write each message to a file in this `directory`, and print its path once it is on disk")
@@ -73,57 +66,49 @@ and it then exits 1 too. --format length and --dir keep every byte.`
 	return cmd
 }
 
-// losses reports gaps, and counts those that are more than joining late.
-type losses struct {
+// flaws tells of what a receiving command misses or alters, and counts it for the
+// exit status.
+type flaws struct {
 	notify pipe.Notifier
-	gaps   int
+	gaps   int // that are more than joining late
+	quotes int // messages that the output does not have as they were sent
 	// After a restart of the daemon, joining late is no longer how it began.
 	restarted atomic.Bool
 }
 
-// watchLosses also tells when the daemon goes and comes, until the node is closed.
-func watchLosses(cmd *cobra.Command, node *midplane.Node) *losses {
-	l := &losses{notify: notifier(cmd)}
+// watchFlaws also tells when the daemon goes and comes, until the node is closed.
+func watchFlaws(cmd *cobra.Command, node *midplane.Node) *flaws {
+	f := &flaws{notify: notifier(cmd)}
 	go func() {
 		for event, err := range node.Events(cmd.Context(), true) {
 			if err == nil && (event.Kind == inspect.DaemonLost || event.Kind == inspect.DaemonBack) {
-				l.restarted.Store(true)
-				l.notify("%s: %s", event.Kind, event.Reason)
+				f.restarted.Store(true)
+				f.notify("%s: %s", event.Kind, event.Reason)
 			}
 		}
 	}()
-	return l
+	return f
 }
 
-func (l *losses) note(gap *midplane.GapError) {
-	l.notify("gap: %s", strings.TrimPrefix(gap.Error(), "midplane: "))
-	if !gap.JoinedLate() || l.restarted.Load() {
-		l.gaps++
+func (f *flaws) missed(gap *midplane.GapError) {
+	f.notify("gap: %s", strings.TrimPrefix(gap.Error(), "midplane: "))
+	if !gap.JoinedLate() || f.restarted.Load() {
+		f.gaps++
 	}
 }
 
-func (l *losses) err(what string) error {
-	if l.gaps == 0 {
-		return nil
-	}
-	return fmt.Errorf("%s is incomplete; gaps: %d", what, l.gaps)
-}
-
-// quotations counts the messages that the output does not have as they were sent.
-type quotations struct {
-	notify pipe.Notifier
-	count  int
-}
-
-func (q *quotations) note(m *midplane.Message) {
-	if q.count++; q.count == 1 {
-		q.notify("message %d from %v has several lines: it and any others are printed quoted; use --format length or --dir to keep every byte", m.ID, m.From)
+func (f *flaws) quoted(m *midplane.Message) {
+	if f.quotes++; f.quotes == 1 {
+		f.notify("message %d from %v has several lines: it and any others are printed quoted; use --format length or --dir to keep every byte", m.ID, m.From)
 	}
 }
 
-func (q *quotations) err() error {
-	if q.count == 0 {
-		return nil
+func (f *flaws) err(what string) (err error) {
+	if f.gaps > 0 {
+		err = fmt.Errorf("%s is incomplete; gaps: %d", what, f.gaps)
 	}
-	return fmt.Errorf("the output is not as it was sent; quoted messages: %d", q.count)
+	if f.quotes > 0 {
+		err = errors.Join(err, fmt.Errorf("%s is not as it was sent; quoted messages: %d", what, f.quotes))
+	}
+	return err
 }

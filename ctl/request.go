@@ -31,7 +31,7 @@ func readRequest(cmd *cobra.Command, args []string) ([]byte, error) {
 }
 
 func askCommand() *cobra.Command {
-	var members []string
+	var members []midplane.Addr
 	var wait, timeout time.Duration
 	var asJSON bool
 	cmd := clientCommand("ask GROUP [REQUEST] --members 1.2.1,1.3.1", `Send one request to a group, and print each member's outcome
@@ -39,26 +39,12 @@ func askCommand() *cobra.Command {
 The request is the argument, or else all of standard input. An outcome is a
 reply, an error, not-delivered, or unknown: the member may have acted on the
 request. It exits 0 only if every member replied.`, 1, 2,
-		func(cmd *cobra.Command, args []string, dial dialer) error {
-			addrs, err := parseMembers(members)
-			if err := errors.Join(err, checkName(args[0]), checkPositive("wait", wait), checkPositive("timeout", timeout)); err != nil {
-				return err
-			}
+		func(cmd *cobra.Command, args []string, node *midplane.Node) error {
 			data, err := readRequest(cmd, args[1:])
 			if err != nil {
 				return err
 			}
-			node, err := dial()
-			if err != nil {
-				return err
-			}
-			group, err := request.Gather(cmd.Context(), node, args[0], addrs, wait)
-			if err != nil {
-				return err
-			}
-			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
-			defer cancel()
-			outcomes, err := group.Ask(ctx, data)
+			outcomes, err := request.Ask(cmd.Context(), node, args[0], members, data, wait, timeout)
 			if err != nil {
 				return err
 			}
@@ -70,28 +56,21 @@ request. It exits 0 only if every member replied.`, 1, 2,
 			}
 			return nil
 		})
-	membersFlag(cmd, &members)
+	groupFlags(cmd, &members, "wait", "timeout")
 	cmd.Flags().DurationVar(&wait, "wait", 2*time.Second, "go on without the members that have no subscriber after this long")
 	cmd.Flags().DurationVar(&timeout, "timeout", defaultReplyTimeout, "wait this long for the replies")
 	return jsonFlag(cmd, &asJSON)
 }
 
 func callCommand() *cobra.Command {
+	var to midplane.Addr
 	var timeout time.Duration
 	cmd := clientCommand("call ADDR SERVICE [REQUEST]", `Send one request to a service, and print its reply
 
 The request is the argument, or else all of standard input. The reply is printed
 byte for byte. The call goes on through a switchover or a takeover.`, 2, 3,
-		func(cmd *cobra.Command, args []string, dial dialer) error {
-			to, err := parseAddr(args[0])
-			if err := errors.Join(err, checkName(args[1]), checkPositive("timeout", timeout)); err != nil {
-				return err
-			}
+		func(cmd *cobra.Command, args []string, node *midplane.Node) error {
 			data, err := readRequest(cmd, args[2:])
-			if err != nil {
-				return err
-			}
-			node, err := dial()
 			if err != nil {
 				return err
 			}
@@ -109,6 +88,7 @@ byte for byte. The call goes on through a switchover or a takeover.`, 2, 3,
 			return output(cmd, string(reply))
 		})
 	cmd.Flags().DurationVar(&timeout, "timeout", defaultReplyTimeout, "wait this long for the reply")
+	serviceArgs(cmd, &to, "timeout")
 	return cmd
 }
 
@@ -123,17 +103,7 @@ address, and MIDPLANE_REPEAT is 1 if the request may have been handled before.
 A plain message, as from send, runs the command too, and gets no reply. If the
 command fails, that message stays unconsumed, and answer exits 1. It goes on after
 a gap, but then exits 1 in the end, as sub and recv do.`, 2, math.MaxInt,
-		func(cmd *cobra.Command, args []string, dial dialer) error {
-			if err := checkName(args[0]); err != nil {
-				return err
-			}
-			if _, err := exec.LookPath(args[1]); err != nil {
-				return usageError{err}
-			}
-			node, err := dial()
-			if err != nil {
-				return err
-			}
+		func(cmd *cobra.Command, args []string, node *midplane.Node) error {
 			open := node.Listen
 			if group {
 				open = node.Subscribe
@@ -142,10 +112,14 @@ a gap, but then exits 1 in the end, as sub and recv do.`, 2, math.MaxInt,
 			if err != nil {
 				return err
 			}
-			lost := watchLosses(cmd, node)
-			err = request.Answer(cmd.Context(), receiver, args[1:], notifier(cmd), lost.note)
-			return errors.Join(untilStopped(cmd.Context(), err), lost.err("what was handled"))
+			flaws := watchFlaws(cmd, node)
+			err = request.Answer(cmd.Context(), receiver, args[1:], flaws.notify, flaws.missed)
+			return errors.Join(untilStopped(cmd.Context(), err), flaws.err("what was handled"))
 		})
+	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
+		_, err := exec.LookPath(args[1])
+		return errors.Join(checkName(args[0]), err)
+	}
 	cmd.Flags().BoolVar(&group, "group", false, "NAME is a group, as for ask, and not a service, as for call")
 	return cmd
 }

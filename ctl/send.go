@@ -65,47 +65,48 @@ func notifier(cmd *cobra.Command) pipe.Notifier {
 
 func checkName(name string) error {
 	if name == "" || len(name) > midplane.MaxName {
-		return misuse("a name has 1 to %d bytes, not %d", midplane.MaxName, len(name))
+		return fmt.Errorf("a name has 1 to %d bytes, not %d", midplane.MaxName, len(name))
 	}
 	return nil
 }
 
-func membersFlag(cmd *cobra.Command, members *[]string) {
-	cmd.Flags().StringSliceVar(members, "members", nil, "the members' `addresses`: processors such as 1.2.1, or logical nodes such as 1.2")
+// groupFlags declares --members, and checks it and the group's name before the
+// command runs. So too the flags that are named, which must be positive.
+func groupFlags(cmd *cobra.Command, members *[]midplane.Addr, positive ...string) {
+	texts := cmd.Flags().StringSlice("members", nil, "the members' `addresses`: processors such as 1.2.1, or logical nodes such as 1.2")
+	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
+		if *members, err = parseAddrs(*texts); len(*texts) == 0 {
+			err = errors.New("name the members, as in --members 1.2.1,1.3.1")
+		}
+		return errors.Join(err, checkName(args[0]), checkPositive(cmd, positive...))
+	}
 }
 
-func parseMembers(members []string) ([]midplane.Addr, error) {
-	if len(members) == 0 {
-		return nil, misuse("name the members, as in --members 1.2.1,1.3.1")
+// serviceArgs is like groupFlags, for a command that takes an address and a service.
+func serviceArgs(cmd *cobra.Command, to *midplane.Addr, positive ...string) {
+	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
+		*to, err = parseAddr(args[0])
+		return errors.Join(err, checkName(args[1]), checkPositive(cmd, positive...))
 	}
-	return parseAddrs(members)
 }
 
 func pubCommand() *cobra.Command {
 	var s sending
-	var members []string
+	var members []midplane.Addr
 	var stall, maxLag time.Duration
 	cmd := clientCommand("pub GROUP --members 1.2.1,1.3.1", `Multicast standard input to a group
 
 It waits until every member has a subscriber, and exits 0 only if every member
 consumed all of the input. When one is dropped, it goes on for the others.`, 1, 1,
-		func(cmd *cobra.Command, args []string, dial dialer) error {
-			addrs, err := parseMembers(members)
-			if err := errors.Join(err, checkName(args[0]), checkPositive("stall-time", stall)); err != nil {
-				return err
-			}
-			node, err := dial()
-			if err != nil {
-				return err
-			}
-			group, err := node.NewGroup(args[0], addrs, midplane.WithPriority(s.priority), midplane.WithStallTime(stall), midplane.WithMaxLag(maxLag))
+		func(cmd *cobra.Command, args []string, node *midplane.Node) error {
+			group, err := node.NewGroup(args[0], members, midplane.WithPriority(s.priority), midplane.WithStallTime(stall), midplane.WithMaxLag(maxLag))
 			if err != nil {
 				return err
 			}
 			return s.run(cmd, group.Sender)
 		})
 	s.addFlags(cmd)
-	membersFlag(cmd, &members)
+	groupFlags(cmd, &members, "stall-time")
 	cmd.Flags().DurationVar(&stall, "stall-time", senderDefaults.Stall, "drop a member that consumes nothing for this long")
 	cmd.Flags().DurationVar(&maxLag, "max-lag", senderDefaults.MaxLag, "drop a member that falls this far behind another (default never)")
 	return cmd
@@ -115,6 +116,7 @@ var senderDefaults = control.NewSenderSpec("", "")
 
 func sendCommand() *cobra.Command {
 	var s sending
+	var to midplane.Addr
 	var datagram bool
 	var hold time.Duration
 	cmd := clientCommand("send ADDR SERVICE", `Send standard input to a service
@@ -122,15 +124,7 @@ func sendCommand() *cobra.Command {
 ADDR is a logical node's active (1.1), its standby (1.1.standby), or one
 processor (1.1.2). It exits 0 once the service has consumed all of the input,
 through any switchover or takeover. Datagrams only have to leave.`, 2, 2,
-		func(cmd *cobra.Command, args []string, dial dialer) error {
-			to, err := parseAddr(args[0])
-			if err := errors.Join(err, checkName(args[1]), checkPositive("hold-time", hold)); err != nil {
-				return err
-			}
-			node, err := dial()
-			if err != nil {
-				return err
-			}
+		func(cmd *cobra.Command, args []string, node *midplane.Node) error {
 			open, options := node.Datagrams, []midplane.Option{midplane.WithPriority(s.priority)}
 			if !datagram {
 				open, options = node.Connect, append(options, midplane.WithHoldTime(hold))
@@ -142,6 +136,7 @@ through any switchover or takeover. Datagrams only have to leave.`, 2, 2,
 			return s.run(cmd, sender)
 		})
 	s.addFlags(cmd)
+	serviceArgs(cmd, &to, "hold-time")
 	cmd.Flags().BoolVar(&datagram, "datagram", false, "send datagrams, which may be lost, and must each fit in a frame")
 	cmd.Flags().DurationVar(&hold, "hold-time", senderDefaults.Hold, "give messages up when nothing has accepted them for this long")
 	cmd.MarkFlagsMutuallyExclusive("datagram", "hold-time")

@@ -70,22 +70,32 @@ func Table(outcomes []Outcome) string {
 	return t.String()
 }
 
-// A Group is the members that have joined in time, and the outcomes of the rest.
-type Group struct {
-	group  *midplane.Group // nil if none has
-	absent []Outcome
-}
-
-// Gather opens a group. It waits only so long for the members, since one that
-// is down must not keep the others from being asked.
-func Gather(ctx context.Context, node *midplane.Node, name string, members []midplane.Addr, wait time.Duration) (*Group, error) {
-	group, err := node.NewGroup(name, members, midplane.WithStallTime(midplane.Forever)) // the caller bounds the wait for a reply
+// Ask sends a request to a group, and returns one outcome for each member, by
+// address. It waits for the members, and then for their replies, only so long.
+func Ask(ctx context.Context, node *midplane.Node, name string, members []midplane.Addr, request []byte, wait, timeout time.Duration) ([]Outcome, error) {
+	group, err := node.NewGroup(name, members, midplane.WithStallTime(midplane.Forever)) // the timeout bounds the wait for a reply
 	if err != nil {
 		return nil, err
 	}
-	g := &Group{group: group}
-	if err := g.await(ctx, members, wait); !errors.Is(err, context.DeadlineExceeded) {
-		return g, err
+	outcomes, anyone, err := gather(ctx, group, members, wait)
+	if anyone && err == nil {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		var answers []midplane.Outcome
+		answers, err = group.Ask(ctx, request)
+		for _, answer := range answers {
+			outcomes = append(outcomes, describe(answer))
+		}
+	}
+	slices.SortFunc(outcomes, func(a, b Outcome) int { return cmp.Compare(a.Addr, b.Addr) })
+	return outcomes, err
+}
+
+// gather removes the members that have not joined in time, since one that is down
+// must not keep the others from being asked. It reports whether anyone is left.
+func gather(ctx context.Context, group *midplane.Group, members []midplane.Addr, wait time.Duration) (absent []Outcome, anyone bool, err error) {
+	if err := await(ctx, group, members, wait); !errors.Is(err, context.DeadlineExceeded) {
+		return nil, true, err
 	}
 
 	// One side of a logical node cannot be removed, so the other is named instead.
@@ -95,39 +105,20 @@ func Gather(ctx context.Context, node *midplane.Node, name string, members []mid
 			present = append(present, m.Addr)
 		} else {
 			missing = append(missing, m.Addr, m.Addr.Node())
-			g.absent = append(g.absent, Outcome{Addr: m.Addr, Kind: notDelivered, Error: m.Reason})
+			absent = append(absent, Outcome{Addr: m.Addr, Kind: notDelivered, Error: m.Reason})
 		}
 	}
 	if present == nil {
-		g.group = nil
-		return g, group.Close()
+		return absent, false, group.Close()
 	}
 	if err := group.Remove(missing...); err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	return g, g.await(ctx, present, max(wait, rejoinTime))
+	return absent, true, await(ctx, group, present, max(wait, rejoinTime))
 }
 
-func (g *Group) await(ctx context.Context, members []midplane.Addr, wait time.Duration) error {
+func await(ctx context.Context, group *midplane.Group, members []midplane.Addr, wait time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	return g.group.Add(ctx, members...)
-}
-
-// Ask returns one outcome for each member, by address.
-func (g *Group) Ask(ctx context.Context, request []byte) ([]Outcome, error) {
-	if g.group == nil {
-		return g.outcomes(nil), nil
-	}
-	answers, err := g.group.Ask(ctx, request)
-	return g.outcomes(answers), err
-}
-
-func (g *Group) outcomes(answers []midplane.Outcome) []Outcome {
-	outcomes := slices.Clone(g.absent)
-	for _, answer := range answers {
-		outcomes = append(outcomes, describe(answer))
-	}
-	slices.SortFunc(outcomes, func(a, b Outcome) int { return cmp.Compare(a.Addr, b.Addr) })
-	return outcomes
+	return group.Add(ctx, members...)
 }

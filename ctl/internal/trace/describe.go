@@ -16,7 +16,7 @@ import (
 // shownBytes is how much of a message is shown by default.
 const shownBytes = 64
 
-// A Decoder shows frames as text.
+// A Decoder shows frames as text, once SetKeys has been called.
 type Decoder struct {
 	// Full shows every byte of each message.
 	Full bool
@@ -28,10 +28,10 @@ type Decoder struct {
 	hasKeys bool
 }
 
-// NewDecoder returns a decoder that opens what those keys sealed, and what a
-// chassis sent with no key.
-func NewDecoder(keys []wire.Key) *Decoder {
-	return &Decoder{keyring: layer.NewKeyring(append(keys, wire.InsecureKey)...), hasKeys: len(keys) > 0}
+// SetKeys readies the decoder to open what those keys sealed, and what a chassis
+// sent with no key.
+func (d *Decoder) SetKeys(keys []wire.Key) {
+	d.keyring, d.hasKeys = layer.NewKeyring(append(keys, wire.InsecureKey)...), len(keys) > 0
 }
 
 // Learn takes note of a hello, so that its sender's earlier frames open too.

@@ -71,7 +71,8 @@ func pcap(t testing.TB) []byte {
 }
 
 func describeAll(file []byte, keys ...wire.Key) (text string, err error) {
-	decoder := NewDecoder(keys)
+	var decoder Decoder
+	decoder.SetKeys(keys)
 	for packet, err := range Read(bytes.NewReader(file)) {
 		if err != nil {
 			return text, err
@@ -152,7 +153,8 @@ func FuzzDescribe(f *testing.F) {
 	for _, frame := range sample() {
 		f.Add(frame)
 	}
-	decoder := NewDecoder([]wire.Key{key})
+	var decoder Decoder
+	decoder.SetKeys([]wire.Key{key})
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		if text := decoder.Describe(Packet{Link: layers.LinkTypeEthernet, Data: frame}); strings.ContainsAny(text, "\x00\r\x1b") {
 			t.Errorf("a control character in %q", text)
