@@ -44,7 +44,8 @@ type Chassis struct {
 	config   Config
 	fabric   *namespace
 	bridges  []netlink.Link // by plane
-	launcher *launcher
+	launches chan func()
+	children []*os.Process // added to by launches only
 }
 
 // New builds a chassis. Every port is forwarding when it returns.
@@ -65,7 +66,8 @@ func New(config Config) (*Chassis, error) {
 	if err != nil {
 		return nil, fmt.Errorf("lab: %w", err)
 	}
-	c := &Chassis{config: config, fabric: fabric, launcher: newLauncher()}
+	c := &Chassis{config: config, fabric: fabric, launches: make(chan func())}
+	go c.launch()
 	if err := c.build(); err != nil {
 		return nil, errors.Join(fmt.Errorf("lab: %w", err), c.Close())
 	}
@@ -75,7 +77,10 @@ func New(config Config) (*Chassis, error) {
 // Close kills the processes that were started on the cards, and lets go of the
 // namespaces.
 func (c *Chassis) Close() error {
-	c.launcher.close()
+	close(c.launches)
+	for _, child := range c.children {
+		_ = child.Kill() // fails only for one that has ended
+	}
 	err := c.fabric.close()
 	for _, card := range c.Cards {
 		err = errors.Join(err, card.namespace.close())

@@ -2,7 +2,6 @@ package lab
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"runtime"
 	"syscall"
@@ -14,57 +13,32 @@ import (
 // there are any. The caller waits for it as usual. It is killed when the
 // chassis closes or this process dies.
 func (c *Card) Start(cmd *exec.Cmd, cpus ...int) error {
-	if err := c.chassis.launcher.launch(c.namespace, cmd, cpus); err != nil {
-		return fmt.Errorf("lab: start %s on card %d: %w", cmd.Path, c.index, err)
-	}
-	return nil
-}
-
-// A launcher starts every child from one thread that it keeps alive: the
-// kernel sends the death signal when the parent thread ends, not the process.
-type launcher struct {
-	jobs     chan func()
-	finished chan struct{}
-	children []*os.Process // used on the launcher's thread only
-}
-
-func newLauncher() *launcher {
-	l := &launcher{jobs: make(chan func()), finished: make(chan struct{})}
-	go l.run()
-	return l
-}
-
-func (l *launcher) run() {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	defer close(l.finished)
-	for job := range l.jobs {
-		job()
-	}
-	for _, child := range l.children {
-		_ = child.Kill() // fails only for one that has ended
-	}
-}
-
-func (l *launcher) close() {
-	close(l.jobs)
-	<-l.finished
-}
-
-func (l *launcher) launch(ns *namespace, cmd *exec.Cmd, cpus []int) error {
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	result := make(chan error)
-	l.jobs <- func() {
-		err := ns.do(func() error { return onCPUs(cpus, cmd.Start) })
+	c.chassis.launches <- func() {
+		err := c.Do(func() error { return onCPUs(cpus, cmd.Start) })
 		if cmd.Process != nil {
-			l.children = append(l.children, cmd.Process)
+			c.chassis.children = append(c.chassis.children, cmd.Process)
 		}
 		result <- err
 	}
-	return <-result
+	if err := <-result; err != nil {
+		return fmt.Errorf("lab: start %s on card %d: %w", cmd.Path, c.index, err)
+	}
+	return nil
+}
+
+// launch starts every child from one thread that it keeps alive: the kernel
+// sends the death signal when the parent thread ends, not the process.
+func (c *Chassis) launch() {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	for start := range c.launches {
+		start()
+	}
 }
 
 // onCPUs calls f with the thread, which must be locked, confined to cpus.
