@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/midplane-net/midplane"
-	"github.com/midplane-net/midplane/internal/clock"
 )
 
 const (
@@ -110,7 +109,7 @@ func (c card) logAlarms(ctx context.Context, log *alarmLog) (stop func(), err er
 	service.Go(func() {
 		for m, err := range alarms.Messages(ctx) {
 			if err == nil { // the tally will show a gap
-				log.add(sighting{From: m.From, By: c.Addr(), Number: int(binary.BigEndian.Uint32(m.Data)), Flagged: m.Repeat, At: clock.Now()})
+				log.add(sighting{From: m.From, By: c.Addr(), Number: int(binary.BigEndian.Uint32(m.Data)), Flagged: m.Repeat})
 			}
 		}
 	})

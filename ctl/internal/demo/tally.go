@@ -1,12 +1,12 @@
 package demo
 
 import (
-	"cmp"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/midplane-net/midplane"
+	"github.com/midplane-net/midplane/internal/clock"
 )
 
 // A sighting is one alarm in the hands of a route processor's application.
@@ -23,9 +23,11 @@ type alarmLog struct {
 	sightings []sighting
 }
 
+// add gives the sighting its time, so the log is in order of time.
 func (l *alarmLog) add(s sighting) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	s.At = clock.Now()
 	l.sightings = append(l.sightings, s)
 }
 
@@ -42,13 +44,12 @@ func (l *alarmLog) fewest(by midplane.Addr) int {
 	return slices.Min(counts)
 }
 
-// take empties the log, and returns what it held in order of time.
+// take empties the log, and returns what it held.
 func (l *alarmLog) take() []sighting {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	taken := l.sightings
 	l.sightings = nil
-	slices.SortStableFunc(taken, func(a, b sighting) int { return cmp.Compare(a.At, b.At) })
 	return taken
 }
 
