@@ -22,20 +22,37 @@ type mutant struct {
 }
 
 var mutants = []mutant{
-	{"acknowledges before consuming", "fastpath/tap.go", "mark = min(mark, t.consumed)", "mark = min(mark, t.next)", "neither consumed nor reported|with no report"},
-	{"flags no repeat after a crash", "fastpath/admit.go", "mark.Seen = max(mark.Seen, j.Sent)", "", "repeat with no flag"},
+	{"acknowledges before consuming", "fastpath/receive/ack.go", "mark = min(mark, f.consumed)", "mark = min(mark, f.next)", "neither consumed nor reported|with no report"},
+	{"flags no repeat after a crash", "fastpath/receive/session.go", "s.seen = max(s.seen, j.Sent)", "", "repeat with no flag"},
 	{"forgets the mate's marks", "slowpath/switchover.go", "s.Fast.Inherit(h.Marks)", "", "repeat for no good reason"},
-	{"hides gaps", "fastpath/tap.go", "t.push(&gap, storage{})", "t.next = gap.End", "not told that it missed"},
+	{"hides gaps", "fastpath/receive/feed.go", "f.notify(control.Gap, id, f.gapReason)", "f.next = id", "not told that it missed"},
 	{"compares numbers across a wrap", "wire/frame.go", "return int64(s-other) < 0", "return s < other", "has settled|panic|no good reason"},
 	{"ignores the witnesses", "slowpath/matewatch.go", "w.prober.silent() && w.nobodyHears()", "w.prober.silent()", "took over for no good reason"},
 	{"carries on after a long pause", "slowpath/election.go", "pause >= e.leaseTime() &&", "pause < 0 &&", "after a long pause"},
 	{"accepts a deposed active", "internal/control/directory.go", "return p.Route.Vouched == 0 || a.Term < p.Route.Vouched", "return false", "after accepting"},
-	{"reuses a nonce", "fastpath/transmit.go", "s.replay.takeFrame(seg)\n\t\ts.seal(", "seg.header.AckNow = true\n\t\ts.replay.takeFrame(seg)\n\t\ts.seal(", "two different frames"},
-	{"keeps multicast filters", "fastpath/admit.go", "in.path.Wire.LeaveGroup(in.peer.Addr, in.group)", "", "multicast filters"},
-	{"keeps no frames for the others", "fastpath/inbound.go", "in.retain(in.window.At(i))", "", "do not agree"},
-	{"trusts a pass that lost a member", "fastpath/salvage.go", "if s.doubtful {", "if false {", "do not agree|told of a gap"},
-	{"resumes with a gap for all", "fastpath/resume.go", "t.next, t.consumed = h.next, h.next", "", "told of a gap"},
-	{"spins for want of a window", "fastpath/transmit.go", "if a.count == 0 {\n\t\t\ts.wake()", "if a.count >= 0 {\n\t\t\ts.wake()", "spins"},
+	{
+		"reuses a nonce", "wire/seal.go", "if original.seal.Imprint(frame) != original {",
+		"(&Data{AckNow: !d.AckNow}).Put(scratch)\nif original.seal.Close(scratch, h, DataHeaderSize, payload) == 0 {", "two different frames",
+	},
+	{"keeps multicast filters", "fastpath/receive/session.go", "s.side.Wire.LeaveGroup(s.peer.Addr, s.terms.Group)", "", "multicast filters"},
+	{"keeps no frames for the others", "fastpath/receive/stream.go", "s.kept.Add(s.received, &s.at(s.received).Frame)", "", "do not agree"},
+	{"trusts a pass that lost a member", "fastpath/recovery/agreement.go", "if a.doubtful {", "if false {", "do not agree|told of a gap"},
+	{"resumes with a gap for all", "fastpath/receive/feed.go", "f.next, f.consumed = next, next", "_ = next", "told of a gap"},
+	{"spins for want of a window", "fastpath/send/transmit.go", "if a.count == 0 {\n\t\t\ts.wake()", "if a.count >= 0 {\n\t\t\ts.wake()", "spins"},
+	{"keeps quiet about a missed end", "fastpath/receive/ending.go", "s.reportLoss(e.Reason, e.Next)", "", "missed the end"},
+	{"counts no loss", "fastpath/send/loss.go", "s.side.Counters[control.MessagesLost] += l.count", "", "losses, and counted"},
+	{"lets a stalled owner keep the room", "fastpath/memory/memory.go", "b.env.Now-turn.movedAt < b.env.LinkTolerance/2", "true", "has settled|progress"},
+	{"denies a request that was sent", "internal/call/call.go", "passed && m.Sent < c.id", "passed && m.Consumed < c.id", "counts as not delivered"},
+	{"gives a reply to another call", "internal/call/caller.go", "Uint64(message)]", "Uint64(message)|1]", "wrong reply"},
+	{"applies what a snapshot covers", "internal/snapshot/backlog.go", "id >= next && ", "", "no publisher had|did not have"},
+	{"follows a stray", "internal/snapshot/succession.go", "return p.hasSnapshots() || !f.hasSnapshots() || m.continues(p)", "return true", "no publisher had"},
+	{"forgives before the mirror has caught up", "internal/snapshot/source.go", "settled > t.parts &&", "settled > 1 &&", "no mirror there"},
+}
+
+func TestEveryMutantStillHasItsPlace(t *testing.T) {
+	for _, m := range mutants {
+		t.Run(m.name, func(t *testing.T) { m.overlay(t) })
+	}
 }
 
 func TestMutants(t *testing.T) {
