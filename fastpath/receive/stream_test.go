@@ -17,7 +17,7 @@ func TestFramesAreDeliveredInOrderAndOnce(t *testing.T) {
 	}
 	r.turn(0)
 	r.wantItems(messages...)
-	if repeats := r.Counters[control.DroppedDuplicate]; repeats != 2 {
+	if repeats := r.Counters.DroppedDuplicate; repeats != 2 {
 		t.Fatalf("%d repeats are counted", repeats)
 	}
 }

@@ -48,7 +48,7 @@ func TestWhatOutlastsTheHoldTimeIsLostAndBothEndsAreTold(t *testing.T) {
 	r.turn(1, 64)
 	s.wantSettled(3, true)
 	r.turn(refusalRetryLimit, 64)
-	if offer := last[wire.Join](r, r.peers[0]); offer.Lost != 1 || offer.Start != 3 || r.Counters[control.MessagesLost] != 2 {
-		t.Fatalf("%d are counted as lost, and the offer is %+v", r.Counters[control.MessagesLost], offer)
+	if offer := last[wire.Join](r, r.peers[0]); offer.Lost != 1 || offer.Start != 3 || r.Counters.MessagesLost != 2 {
+		t.Fatalf("%d are counted as lost, and the offer is %+v", r.Counters.MessagesLost, offer)
 	}
 }
