@@ -199,7 +199,7 @@ type Poll struct {
 }
 
 // GrantsTurn reports whether the member, which is stuck at the frame Next, may
-// use all its memory for the message that begins there.
+// take its turn for memory, for the message that begins there.
 func (p *Poll) GrantsTurn() bool { return p.Next.Before(p.Stable) }
 
 func (p *Poll) fields(c *codec) {

@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/wire"
 )
 

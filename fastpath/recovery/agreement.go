@@ -66,9 +66,23 @@ type agreement struct {
 	due          time.Duration
 
 	pass      uint32
-	survivors []*survivor // nil until a pass begins
-	doubtful  bool        // someone has been given up in this pass
+	standing  standing
+	survivors []*survivor
 }
+
+// A standing is what the present pass is worth. Another frozen stream voids it:
+//
+//	void --all are asked--> sound --all have answered, and all is fetched--> streams end
+//	                         | ^
+//	          one is given up v | the rest have answered: the next pass
+//	                       doubtful
+type standing uint8
+
+const (
+	void standing = iota
+	sound
+	doubtful
+)
 
 // A survivor is another processor that may keep some of the frames.
 type survivor struct {
@@ -107,7 +121,7 @@ func (all *Agreements) Freeze(sender *control.Peer, name string, stream Stream, 
 	received := stream.Received()
 	f := &Frozen{Target: received, fetched: received, horizon: received + wire.MaxWindow, agreement: a, stream: stream, name: name, kept: kept}
 	a.frozen, a.kept, kept.dropAt = append(a.frozen, f), slices.Insert(a.kept, a.firstKept(kept.lane), kept), control.Never
-	a.survivors, a.due = nil, 0 // whoever has answered was not asked about this one
+	a.standing, a.survivors, a.due = void, nil, 0 // whoever has answered was not asked about this one
 	return f
 }
 
@@ -185,13 +199,13 @@ func (all *Agreements) Deadline() time.Duration {
 // run returns when it is next due.
 func (a *agreement) run() time.Duration {
 	if a.dropKept(); len(a.frozen) > 0 {
-		if a.survivors == nil {
+		if a.standing == void {
 			a.beginPass(a.Roster)
 		}
 		if due := min(a.ask(), a.fetch()); due != control.Never {
 			return due
 		}
-		if a.doubtful {
+		if a.standing == doubtful {
 			a.nextPass()
 			return a.Now
 		}
@@ -219,7 +233,7 @@ func (a *agreement) dropKept() time.Duration {
 
 func (a *agreement) beginPass(peers []*control.Peer) {
 	a.pass++
-	a.survivors, a.doubtful = []*survivor{}, false
+	a.standing, a.survivors = sound, nil
 	for _, peer := range peers {
 		if peer.Up && peer != a.Self && peer.Addr != a.sender.Addr {
 			a.survivors = append(a.survivors, &survivor{peer: peer})
@@ -242,7 +256,7 @@ func (a *agreement) nextPass() {
 // repeat reports whether a request to v is due, giving v up if it has had enough.
 func (a *agreement) repeat(asking *control.Retry, v *survivor) bool {
 	if a.Now >= asking.At && (asking.Tries == maxTries || v.peer.Gone) {
-		a.survivors, a.doubtful = control.Without(a.survivors, v), true
+		a.standing, a.survivors = doubtful, control.Without(a.survivors, v)
 		return false
 	}
 	return asking.Due(a.Now, retryBase, retryLimit)

@@ -36,7 +36,7 @@ var mutants = []mutant{
 	},
 	{"keeps multicast filters", "fastpath/receive/session.go", "s.side.Wire.LeaveGroup(s.peer.Addr, s.terms.Group)", "", "multicast filters"},
 	{"keeps no frames for the others", "fastpath/receive/stream.go", "s.kept.Add(s.received, &s.at(s.received).Frame)", "", "do not agree"},
-	{"trusts a pass that lost a member", "fastpath/recovery/agreement.go", "if a.doubtful {", "if false {", "do not agree|told of a gap"},
+	{"trusts a pass that lost a member", "fastpath/recovery/agreement.go", "if a.standing == doubtful {", "if false {", "do not agree|told of a gap"},
 	{"resumes with a gap for all", "fastpath/receive/feed.go", "f.next, f.consumed = next, next", "_ = next", "told of a gap"},
 	{"spins for want of a window", "fastpath/send/transmit.go", "if a.count == 0 {\n\t\t\ts.wake()", "if a.count >= 0 {\n\t\t\ts.wake()", "spins"},
 	{"keeps quiet about a missed end", "fastpath/receive/ending.go", "s.reportLoss(e.Reason, e.Next)", "", "missed the end"},
