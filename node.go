@@ -93,8 +93,9 @@ func (n *Node) Connect(to Addr, service string, options ...Option) (*Sender, err
 	return n.openSender(spec, options...)
 }
 
-// Datagrams returns a sender to a service whose messages may be lost without a
-// word. Each must fit in one frame. None arrives twice or out of order.
+// Datagrams returns a sender to a service whose messages may be lost. Flush
+// reports those that never left the card, and nothing reports a later loss. Each
+// must fit in one frame. None arrives twice or out of order.
 func (n *Node) Datagrams(to Addr, service string, options ...Option) (*Sender, error) {
 	spec := control.NewSenderSpec(inspect.Datagram, service)
 	spec.Target = to

@@ -112,7 +112,7 @@ typedef struct {
 	midplane_priority priority;
 	uint32_t queue_size; /* a power of two from 64 KiB to 64 MiB; 512 KiB */
 	int hold_ms;         /* a connection keeps messages this long with no listener; 60 s */
-	int stall_ms;        /* a group drops a member that consumes nothing for this long; 10 s */
+	int stall_ms;        /* a group, or a connection's close, waits this long for a stalled receiver; 10 s */
 	int max_lag_ms;      /* a group drops a member this far behind another; never */
 	uint32_t reserved[11];
 } midplane_options;
@@ -132,7 +132,10 @@ int midplane_remove_members(midplane_sender group, const char *members);
 int midplane_connect(midplane_node node, const char *to, const char *service,
 		     const midplane_options *options, midplane_sender *connection);
 
-/* Messages to a service that may be lost without a word, but never repeated or reordered. */
+/*
+ * Messages to a service that may be lost, but never repeated or reordered. A flush
+ * reports those that never left the card. Nothing reports a later loss.
+ */
 int midplane_datagrams(midplane_node node, const char *to, const char *service,
 		       const midplane_options *options, midplane_sender *sender);
 
@@ -166,7 +169,12 @@ int midplane_shortfalls(midplane_sender sender, midplane_shortfall *shortfalls, 
 /* Says that the losses of the last flush are dealt with. Later flushes leave them out. */
 int midplane_forgive(midplane_sender sender);
 
-/* Waits for as long as receivers make progress, closes, and returns what a flush would. */
+/*
+ * Closes, and returns what a flush would. It first waits for a receiver that is
+ * there until that has consumed nothing for stall_ms, and for one that is not for
+ * the link tolerance. A connection's messages may still arrive after that, since
+ * the daemon goes on for hold_ms.
+ */
 int midplane_close_sender(midplane_sender sender);
 
 /* ---- Receiving ---- */
