@@ -38,9 +38,11 @@ func newBuffer(account *Account, owner *Owner, size int) *Buffer {
 // Moved says that bytes have gone in or out.
 func (b *Buffer) Moved() { b.movedAt = b.account.budget.env.Now }
 
-// Hold adds a reference, and returns b.
+// Hold adds a reference to b, which may be nil, and returns it.
 func (b *Buffer) Hold() *Buffer {
-	b.references++
+	if b != nil {
+		b.references++
+	}
 	return b
 }
 

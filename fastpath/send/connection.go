@@ -131,9 +131,12 @@ func (c *connection) needed() (wire.Seq, uint64) {
 }
 
 // draft starts at the first unconsumed message, so that the same frames are
-// replayed to whoever accepts.
+// replayed to whoever accepts, unless an MTU has fallen below them.
 func (c *connection) draft(_ *member, offer *wire.Join) {
 	c.settle()
+	if capacity := c.audience().capacity; !c.replay.fits(capacity) {
+		c.replay.recut(capacity, c.payloadOf)
+	}
 	c.sent = c.replay.base
 	c.congestion.restart(c.sent)
 	offer.Frame, offer.Start, offer.Sent, offer.Prior = c.sent, c.settled, c.sentID, c.prior

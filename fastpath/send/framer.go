@@ -57,6 +57,19 @@ func (p *piece) whole() uint64 {
 	return p.end
 }
 
+// take makes the payload of as much of b as ends outside a prefix, given the bytes
+// that are owed to a message which has begun. It returns those still owed.
+func (p *piece) take(b []byte, owed int) int {
+	lead := min(owed, len(b))
+	size, count := wire.WholeMessages(b[lead:])
+	size, owed = size+lead, owed-lead
+	if length, prefix := wire.ParsePrefix(b[size:]); prefix > 0 {
+		owed, size, count = size+prefix+length-len(b), len(b), count+1
+	}
+	p.payload, p.lead, p.end, p.split = b[:size], uint16(lead), p.first+uint64(count), owed > 0
+	return owed
+}
+
 // An outcome is what came of asking for a piece.
 type outcome uint8
 
@@ -220,21 +233,10 @@ func (f *framer) abortIntake() {
 func (f *framer) cutSpill(p *piece, capacity int) {
 	f.spill.Moved()
 	rest := f.spill.Bytes[f.cutAt:]
-	b := rest[:min(len(rest), capacity)]
-	lead := min(f.owed, len(b))
-	size, count := wire.WholeMessages(b[lead:])
-	size += lead
-	f.owed -= lead
-	if length, prefix := wire.ParsePrefix(b[size:]); prefix > 0 {
-		f.owed = size + prefix + length - len(b)
-		size = len(b)
-		count++
-	}
-	*p = piece{
-		payload: b[:size], spill: f.spill.Hold(), lead: uint16(lead), marking: f.marking,
-		first: f.nextID, end: f.nextID + uint64(count), split: f.owed > 0,
-	}
+	*p = piece{spill: f.spill.Hold(), marking: f.marking, first: f.nextID}
+	f.owed = p.take(rest[:min(len(rest), capacity)], f.owed)
 	f.nextID = p.end
+	size := len(p.payload)
 	// Only a client that scribbles on its queue leaves a rest that begins nothing.
 	if f.cutAt += size; size == len(rest) || size == 0 {
 		f.spill.Release()

@@ -1,6 +1,7 @@
 package send
 
 import (
+	"bytes"
 	"time"
 
 	"github.com/midplane-net/midplane/wire"
@@ -109,22 +110,24 @@ func (s *Sender) prepare(seq wire.Seq, urgent bool) bool {
 			return false
 		}
 		s.replay.takeFrame(seg)
-		s.reseal(seg, seq, seg.payload)
+		s.seal(seg, seq, seg.payload)
 	case side.Wire.Busy(seg.frame):
 		s.wake()
 		return false
 	case seg.seal != side.Wire.Seal() && !side.Pool.Lent(seg.frame): // the chassis key has changed
-		// It is opened in a copy, since a NIC may yet read the frame.
-		frame := append(side.scratch[wire.MaxMTU:wire.MaxMTU], side.Wire.Body(seg.frame)[:seg.length]...)
-		payload, _ := seg.seal.Open(frame, wire.DataHeaderSize) // reseal finds any fault
-		s.reseal(seg, seq, payload)
+		s.seal(seg, seq, s.payloadOf(seg))
 	}
 	return true
 }
 
-func (s *Sender) reseal(seg *segment, seq wire.Seq, payload []byte) {
-	seg.seal = s.side.Wire.Seal()
-	if seg.seal.Reseal(s.side.Wire.Body(seg.frame), s.side.scratch, seg.original, s.header(seq), &seg.header, payload) == 0 {
-		panic("send: a frame changed in the replay buffer")
+// payloadOf opens a copy of the frame if it must, since a NIC may yet read that.
+func (s *Sender) payloadOf(seg *segment) []byte {
+	if seg.payload != nil {
+		return seg.payload
 	}
+	payload, err := seg.seal.Open(bytes.Clone(s.side.Wire.Body(seg.frame)[:seg.length]), wire.DataHeaderSize)
+	if err != nil {
+		panic(frameChanged)
+	}
+	return payload
 }

@@ -1,6 +1,7 @@
 package send
 
 import (
+	"math"
 	"time"
 
 	"github.com/midplane-net/midplane/fastpath/memory"
@@ -10,16 +11,15 @@ import (
 
 // A segment is one frame of a stream, kept until its messages are consumed.
 type segment struct {
-	piece  // whose payload lasts only if it is in a spill
+	piece  // whose payload is nil if only the frame has it
 	header wire.Data
 	cutAt  time.Duration
 
-	// frame holds the sealed bytes, unless seal is nil. It can be nil only if
-	// the payload is in a spill.
+	// frame holds the sealed bytes, unless seal is nil.
 	frame    ring.Frame
 	length   int
 	seal     *wire.Seal
-	original wire.Imprint
+	original wire.Imprint // zero until it is first sealed
 
 	// A repair is queued for asker alone, or for all if that is nil. Afterwards
 	// asker says who the repair at repairedAt went to.
@@ -88,6 +88,33 @@ func (r *replay) trim(received wire.Seq, consumed uint64) {
 		}
 	}
 	r.received = received
+}
+
+// recut replaces every segment by some with payloads of at most that capacity.
+// They get new numbers, since other bytes need other nonces.
+func (r *replay) recut(capacity int, payloadOf func(*segment) []byte) {
+	end := r.next()
+	for seq := r.base; seq != end; seq++ {
+		old := *r.at(seq)
+		for rest, owed, id := payloadOf(&old), int(old.lead), old.first; len(rest) > 0; {
+			s := r.segments.Push()
+			s.piece, s.header, s.cutAt = piece{spill: old.spill.Hold(), first: id}, old.header, old.cutAt
+			owed = s.take(rest[:min(len(rest), capacity)], owed)
+			rest, id = rest[len(s.payload):], s.end
+			s.header.Lead, s.length, s.split = s.lead, len(s.payload)+wire.DataOverhead, s.split || len(rest) == 0 && old.split
+		}
+	}
+	r.trim(end, math.MaxUint64)
+}
+
+// fits reports whether every segment has a payload of at most that capacity.
+func (r *replay) fits(capacity int) bool {
+	for i := range r.segments.Len() {
+		if r.segments.At(i).length > capacity+wire.DataOverhead {
+			return false
+		}
+	}
+	return true
 }
 
 // consumedThrough returns the first segment with a message at or above consumed.

@@ -111,18 +111,25 @@ func (s *Sender) append(a *audience, continuing bool) outcome {
 	if s.replay.takeFrame(seg); continuing {
 		side.Pool.WarmNext(side.Self.MTU)
 	}
-	body := side.Wire.Body(seg.frame)
-	seg.header.Put(body)
-	seg.seal = side.Wire.Seal()
-	seg.length = seg.seal.Close(body, s.header(s.sent), wire.DataHeaderSize, next.payload)
-	if seg.original = seg.seal.Imprint(body[:seg.length]); next.spill == nil {
+	if s.seal(seg, s.sent, next.payload); next.spill == nil {
 		seg.payload = nil
 	}
 	return s.framer.cutOutcome()
 }
 
-func (s *Sender) header(seq wire.Seq) wire.Header {
-	return wire.Header{Kind: wire.KindData, Source: s.side.Addr, Lane: s.lane, Seq: seq}
+const frameChanged = "send: a frame changed in the replay buffer"
+
+// seal fills a segment's frame. One that has been sealed before must come out the same.
+func (s *Sender) seal(seg *segment, seq wire.Seq, payload []byte) {
+	side := s.side
+	body, header := side.Wire.Body(seg.frame), wire.Header{Kind: wire.KindData, Source: side.Addr, Lane: s.lane, Seq: seq}
+	if seg.seal = side.Wire.Seal(); seg.original == (wire.Imprint{}) {
+		seg.header.Put(body)
+		seg.length = seg.seal.Close(body, header, wire.DataHeaderSize, payload)
+		seg.original = seg.seal.Imprint(body[:seg.length])
+	} else if seg.seal.Reseal(body, side.scratch, seg.original, header, &seg.header, payload) == 0 {
+		panic(frameChanged)
+	}
 }
 
 func (s *Sender) poolHasFrame() bool {

@@ -40,7 +40,7 @@ var mutants = []mutant{
 	{"resumes with a gap for all", "fastpath/receive/feed.go", "f.next, f.consumed = next, next", "_ = next", "told of a gap"},
 	{"spins for want of a window", "fastpath/send/transmit.go", "if a.count == 0 {\n\t\t\ts.wake()", "if a.count >= 0 {\n\t\t\ts.wake()", "spins"},
 	{"keeps quiet about a missed end", "fastpath/receive/ending.go", "s.reportLoss(e.Reason, e.Next)", "", "missed the end"},
-	{"counts no loss", "fastpath/send/loss.go", "s.side.Counters[control.MessagesLost] += l.count", "", "losses, and counted"},
+	{"counts no loss", "fastpath/send/loss.go", "s.side.Counters.MessagesLost += l.count", "", "losses, and counted"},
 	{"lets a stalled owner keep the room", "fastpath/memory/memory.go", "b.env.Now-turn.movedAt < b.env.LinkTolerance/2", "true", "has settled|progress"},
 	{"denies a request that was sent", "internal/call/call.go", "passed && m.Sent < c.id", "passed && m.Consumed < c.id", "counts as not delivered"},
 	{"gives a reply to another call", "internal/call/caller.go", "Uint64(message)]", "Uint64(message)|1]", "wrong reply"},

@@ -208,36 +208,50 @@ func TestStreamsFollowTheMTUDownAndUp(t *testing.T) {
 	}
 }
 
-// Frames that are sealed cannot be cut again.
-func TestFramesInFlightAsTheMTUFallsEndInAReport(t *testing.T) {
+// A group's frames cannot be cut again, since other members have some of them.
+func TestAGroupsFramesInFlightAsTheMTUFallsEndInAReport(t *testing.T) {
 	for _, addr := range []wire.Addr{lineA, lineB} {
 		s := newScene(t, lineA, lineB)
 		group, members := s.group(lineA, groupSpec(lineB))
-		held := spec(inspect.Connection, lineB)
-		held.Hold = 3 * time.Second
-		listener, connection := s.listen(lineB), s.Card(lineA).Publish(held, 0)
-		s.deliver(connection, 1, 8)
 		undo := s.Block(lineA, lineB)
 		group.Send(500, full, 0)
-		connection.Send(500, full, 0)
 		s.run(delay)
 		undo()
 		s.Card(addr).SetMTU(wire.MinMTU)
-		for i, p := range []*Publisher{group, connection} {
-			a := []*app{members[0], listener}[i]
-			s.await(10*time.Second, p.Settled)
-			s.run(100 * ms)
-			before := len(a.items) - a.gaps()
-			s.deliver(p, 10, full)
-			equal(s, "later messages", len(a.items)-a.gaps(), before+10)
-			s.expect(a.gaps() > 0 && p.Is(control.StateLossy), "a loss of %v is not reported", p)
-		}
+		s.await(10*time.Second, group.Settled)
+		s.run(100 * ms)
+		a := members[0]
+		before := len(a.items) - a.gaps()
+		s.deliver(group, 10, full)
+		equal(s, "later messages", len(a.items)-a.gaps(), before+10)
+		s.expect(a.gaps() > 0 && group.Is(control.StateLossy), "the loss is not reported")
 		events := s.events(lineA, inspect.MemberDropped)
-		s.expect(len(events) >= 2, "events: %+v", events)
+		s.expect(len(events) > 0, "no event")
 		for _, event := range events {
 			s.expect(strings.Contains(event.Reason, "MTU"), "reason: %s", event.Reason)
 		}
 		s.Close()
+	}
+}
+
+func TestAConnectionLosesNothingAsTheMTUFalls(t *testing.T) {
+	for _, addr := range []wire.Addr{lineA, lineB} {
+		for _, size := range []int{30, 900, full, 100_000} {
+			s := newScene(t, lineA, lineB)
+			listener, connection := s.listen(lineB), s.Card(lineA).Publish(spec(inspect.Connection, lineB), 0)
+			s.deliver(connection, 1, 8)
+			for _, mtu := range []int{1000, wire.MinMTU} {
+				undo := s.Block(lineA, lineB)
+				connection.Send(100, size, 0)
+				s.run(delay)
+				undo()
+				s.Card(addr).SetMTU(mtu)
+			}
+			s.await(10*time.Second, connection.Settled)
+			equal(s, "messages", len(listener.items), 201)
+			s.expect(listener.gaps() == 0 && !connection.Is(control.StateLossy), "messages of %d bytes are lost", size)
+			s.Close()
+		}
 	}
 }
 
