@@ -1,7 +1,6 @@
 package ctl
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,12 +17,6 @@ import (
 	"github.com/midplane-net/midplane/ctl/internal/config"
 )
 
-// An unansweredError ends a command without closing its node, which would wait for
-// the request again, past the user's timeout. The daemon closes it as the process exits.
-type unansweredError struct{ error }
-
-func (e unansweredError) Unwrap() error { return e.error }
-
 // clientCommand makes a command that calls the daemon. What can be checked without
 // the daemon belongs in its PreRunE, where any error is one of usage.
 func clientCommand(use, help string, least, most int, do func(cmd *cobra.Command, args []string, node *midplane.Node) error) *cobra.Command {
@@ -33,12 +26,12 @@ func clientCommand(use, help string, least, most int, do func(cmd *cobra.Command
 		if err != nil {
 			return err
 		}
-		err = do(cmd, args, node)
-		if _, unanswered := errors.AsType[unansweredError](err); unanswered {
+		// Closing after a failure would wait again, past any timeout. The daemon
+		// does it instead, as the process exits.
+		if err := do(cmd, args, node); err != nil {
 			return err
 		}
-		// Closing reports a loss again, which the command has already done.
-		return cmp.Or(err, node.Close())
+		return node.Close()
 	}))
 	cmd.Flags().StringVar(&socket, "socket", config.DefaultSocket(), "the daemon's socket `path`; also MIDPLANE_SOCKET")
 	return cmd

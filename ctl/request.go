@@ -52,7 +52,7 @@ request. It exits 0 only if every member replied.`, 1, 2,
 				return err
 			}
 			if failed := slices.DeleteFunc(slices.Clone(outcomes), request.Outcome.Replied); len(failed) > 0 {
-				return unansweredError{fmt.Errorf("%d of %d members gave no reply", len(failed), len(outcomes))}
+				return fmt.Errorf("%d of %d members gave no reply", len(failed), len(outcomes))
 			}
 			return nil
 		})
@@ -83,7 +83,7 @@ byte for byte. The call goes on through a switchover or a takeover.`, 2, 3,
 			defer cancel()
 			reply, err := conn.Call(ctx, data)
 			if err != nil {
-				return unansweredError{err}
+				return err
 			}
 			return output(cmd, string(reply))
 		})

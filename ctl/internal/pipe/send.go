@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"time"
 
 	"github.com/midplane-net/midplane"
@@ -58,7 +59,8 @@ func watch(ctx context.Context, sender *midplane.Sender, notify Notifier) {
 			notify("waiting: %s", told)
 		}
 		for _, m := range now.Members {
-			out := now.Kind == inspect.Group && !m.Joined && m.LostFirst != 0
+			// A loss with no last message is the end of the whole stream, as of its daemon.
+			out := now.Kind == inspect.Group && !m.Joined && m.LostFirst != 0 && m.LostLast != math.MaxUint64
 			if out && !dropped[m.Addr] {
 				notify("going on without %v: %s", m.Addr, m.LostReason)
 			}
