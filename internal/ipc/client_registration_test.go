@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// A witness counts how often it is lost and restored.
+// A witness is a registration that counts how often it is lost and restored.
 type witness struct{ lost, restored chan struct{} }
 
 func (w *witness) lose(error) { w.lost <- struct{}{} }

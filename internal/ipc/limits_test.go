@@ -61,7 +61,7 @@ func TestAStreamThatDrainsCountsAgainstItsUser(t *testing.T) {
 	s, err := first.OpenSender(connectionSpec("s"))
 	must(t, err)
 	producer := handle.NewProducer(s.Outbox())
-	producer.Put([]byte("nobody listens yet"))
+	must(t, producer.Put([]byte("nobody listens yet")))
 	s.Close()
 	must(t, first.Close())
 	d.awaitConns(t, 0)

@@ -20,7 +20,7 @@ func TestAClientCannotChangeWhatTheEngineHasChecked(t *testing.T) {
 	must(t, file.Close())
 
 	producer, queue := handle.NewProducer(clients.outbox(control.MinQueue)), daemons.reader(control.MinQueue)
-	producer.Put([]byte("checked"))
+	must(t, producer.Put([]byte("checked")))
 	queue.Refresh()
 	peeked := queue.Peek(make([]byte, 100))
 	copy(producer.Bytes, "\xff\xfechanged")

@@ -104,9 +104,9 @@ func scribble(t *testing.T, d daemon, seed uint64, meanwhile func()) {
 		message, kicks := make([]byte, 40<<10), &(&region{memories[0]}).signals().kicks
 		for i := range 300 {
 			if size := i * 997 % len(message); size <= control.MaxInline {
-				producer.Put(message[:size])
+				_ = producer.Put(message[:size]) // its memory is being overwritten
 			} else {
-				producer.PutChunks(message[:size], control.Marking{}, 0)
+				_, _, _ = producer.PutChunks(message[:size], control.Marking{}, 0)
 			}
 			kicks.slots.set(1)
 			kicks.words.Store(1)

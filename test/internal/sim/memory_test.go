@@ -276,7 +276,7 @@ func TestSenderThatStopsInMidMessageDelaysNoOtherToItsService(t *testing.T) {
 			stopped, healthy := s.connect(lineA, lineB), s.connect(from, lineB)
 			s.deliver(stopped, 1, 8)
 			if from == lineA {
-				stopped.producer.PutChunks(stopped.content(2, large), control.Marking{}, 0)
+				_, _, _ = stopped.producer.PutChunks(stopped.content(2, large), control.Marking{}, 0)
 				stopped.kick(false)
 			} else {
 				s.Lose = func(f *Frame, _ wire.Addr) bool {

@@ -195,7 +195,7 @@ func TestLossIsReportedWhenAMemberLeavesAndIsOfferedInOneTurn(t *testing.T) {
 	apps[0].Close()
 	s.run(ms)
 	s.app(lineB, "group", true)
-	p.producer.Put(p.content(2, 8)) // unkicked, so that the turn that ends the pause finds it
+	_ = p.producer.Put(p.content(2, 8)) // unkicked, so that the turn that ends the pause finds it
 	p.messages = append(p.messages, record{size: 8})
 	s.run(20 * ms)
 	s.await(time.Second, p.Settled)
