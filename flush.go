@@ -35,7 +35,15 @@ func (s *Sender) Flush(ctx context.Context) error {
 			return err
 		}
 	}
-	return s.losses(last)
+	if lost := s.losses(last); lost != nil || s.snapshots == nil || s.hasSent() || s.is(control.StateShut) {
+		return lost
+	}
+	// The absent lack the state, though no message shows that.
+	report := s.Stream()
+	if absent := slices.DeleteFunc(report.Members, func(m inspect.Member) bool { return m.Joined || m.Awaited }); len(absent) > 0 {
+		return notJoined(report.Name, absent, ErrLost)
+	}
+	return nil
 }
 
 func (s *Sender) settled(id uint64) bool {

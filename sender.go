@@ -34,7 +34,8 @@ type Sender struct {
 	// a claim, first sets held, which keeps other writers out until it has finished.
 	mu       sync.Mutex
 	producer handle.Producer
-	open     bool // a group's members have joined
+	open     bool   // a group's members have joined
+	first    uint64 // the first id, once it is open
 	held     bool
 	released backend.Bell // when held is cleared
 
@@ -270,8 +271,15 @@ func (s *Sender) end(failure error, kick bool) error {
 // written to it, what is settled is where its ids begin.
 func (s *Sender) noteOpen() {
 	if !s.open && s.is(control.StateOpen) {
-		s.open, s.producer.Last = true, s.words.Settled.Load()-1
+		s.open, s.first = true, s.words.Settled.Load()
+		s.producer.Last = s.first - 1
 	}
+}
+
+func (s *Sender) hasSent() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.open && s.producer.Last >= s.first
 }
 
 // lastID returns the id of the last message that is whole in the queue.

@@ -99,8 +99,6 @@ func (s *stream) report() {
 	side, due := s.side, control.Never
 	if s.session.joined() {
 		s.drain()
-	}
-	if s.waiting {
 		s.leaveIfStalled()
 	}
 	if s.waiting {

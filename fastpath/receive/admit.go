@@ -84,7 +84,8 @@ func (s *stream) objection() wire.Reason {
 		if len(s.feeds) > 0 && s.feeds[0].revoked && s.feeds[0].pending > 0 {
 			return wire.ReasonBusy
 		}
-	case len(s.feeds) == 0 || len(s.feeds) < len(s.name.receivers) || slices.ContainsFunc(s.feeds, (*feed).mayRejoin):
+	case len(s.feeds) == 0 || len(s.feeds) < len(s.name.receivers):
+	case slices.ContainsFunc(s.feeds, func(f *feed) bool { return f.mayRejoin() && !f.stalled() }):
 	case s.reason == wire.ReasonStalled || s.reason == wire.ReasonLagging:
 		return s.reason
 	default:

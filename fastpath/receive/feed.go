@@ -203,12 +203,22 @@ func (s *stream) reviewFeeds() time.Duration {
 	return due
 }
 
-// leaveIfStalled ends the session of a group that waits for memory which its own
-// subscribers have long held. Its sender cannot tell that from a queue that moves.
+// stalled reports whether the application has consumed nothing, of any stream, for a
+// little longer than this one's sender waits.
+func (f *feed) stalled() bool { return f.receiver.idleFor() >= f.stream.stallTime()*17/16 }
+
+// leaveIfStalled ends a group's session where its sender would wait in vain. That
+// cannot see a stall that began in another stream, or that holds the memory which
+// this one needs. Its polls bring us here.
 func (s *stream) leaveIfStalled() {
-	if s.isGroup() && !slices.ContainsFunc(s.feeds, func(f *feed) bool { return f.attached && f.receiver.idleFor() < s.stallTime() }) {
-		s.reportLoss(wire.ReasonStalled, s.nextID+1)
-		s.event(wire.ReasonStalled.String())
-		s.leave(wire.ReasonStalled)
+	if !s.isGroup() || slices.ContainsFunc(s.feeds, func(f *feed) bool { return f.attached && !f.stalled() }) {
+		return
 	}
+	if s.waiting {
+		s.reportLoss(wire.ReasonStalled, s.nextID+1)
+	} else if !s.session.live() || !s.unread() && !slices.ContainsFunc(s.feeds, func(f *feed) bool { return f.attached && f.hasMessages() }) {
+		return
+	}
+	s.event(wire.ReasonStalled.String())
+	s.leave(wire.ReasonStalled)
 }

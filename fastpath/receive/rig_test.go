@@ -68,9 +68,9 @@ func newRig(t *testing.T) *rig {
 func (r *rig) Push(d *control.Delivery) bool {
 	switch d.Form {
 	case control.Packed:
-		for at, message := 0, []byte(nil); at < len(d.Data); {
-			message, at = wire.MessageAt(d.Data, at)
-			r.items = append(r.items, string(message))
+		for at := 0; at < len(d.Data); {
+			message, next := wire.MessageAt(d.Data, at)
+			r.items, at = append(r.items, string(message)), next
 		}
 	case control.Single:
 		r.items = append(r.items, string(d.Data))

@@ -59,15 +59,16 @@ func (s *Sender) transmit(quantum int) outcome {
 			break
 		}
 		result := cutFull
-		if s.sent == s.replay.next() {
+		switch {
+		case s.sent == s.replay.next():
 			if result = s.append(&a, made > 0); s.sent == s.replay.next() {
 				return result
 			}
 			s.side.Counters.DataFramesSent++
-		} else if s.prepare(s.sent, s.sent == a.arrived) {
+		case s.prepare(s.sent, s.sent == a.arrived):
 			s.side.Counters.Replays++
-		} else {
-			break
+		default:
+			return cutFull
 		}
 		s.broadcast(s.replay.at(s.sent), &a)
 		if s.sent++; result == cutLast {

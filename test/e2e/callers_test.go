@@ -121,8 +121,8 @@ func TestManyLargeRepliesAllArrive(t *testing.T) {
 		a, b := r.twoCards()
 		conn := r.connect(a, "1.2")
 		r.answer(r.listen(b), anyMessage)
-		for i := range 12 {
-			r.spawn(func() error { return callEcho(r.ctx, conn, string(payloadOf(uint64(i), 1<<20))) })
+		for i := range 48 { // more than may be deferred
+			r.spawn(func() error { return callEcho(r.ctx, conn, string(payloadOf(uint64(i), 128<<10))) })
 		}
 		r.join()
 	})

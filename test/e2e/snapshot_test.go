@@ -158,3 +158,14 @@ func TestAFlushWaitsForTheSnapshotOfAGroupThatHasSentNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestAFlushNamesAnAbsentMemberThoughNothingWasSent(t *testing.T) {
+	onEveryBackend(t, func(r *rig) {
+		a, _ := r.twoCards()
+		for _, options := range [][]midplane.Option{nil, {midplane.WithResume()}} {
+			l := r.ledger(a, addrs("1.7.1"), options...)
+			r.fails(l.Flush(r.ctx), midplane.ErrLost, "1.7.1 has not joined")
+			r.ok(l.Close())
+		}
+	})
+}

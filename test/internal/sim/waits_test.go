@@ -136,3 +136,31 @@ func TestReorderingIsToldFromLoss(t *testing.T) {
 		}
 	}
 }
+
+func TestStalledSubscriberIsWaitedForOnceHoweverManyStreamsFollow(t *testing.T) {
+	s := newScene(t, lineA, lineB, lineC)
+	first, apps := s.group(lineA, groupSpec(lineB, lineC))
+	apps[1].Stall(time.Hour)
+	first.Send(1, 8, 0)
+	s.run(stallTime / 2)
+	for _, within := range []time.Duration{stallTime * 3 / 4, 200 * ms} {
+		next := s.Card(lineA).Publish(groupSpec(lineB, lineC), 0)
+		next.Send(1, 8, 0)
+		s.await(within, next.Settled)
+		equal(s, "why the stalled card has lost it", next.Report().Members[1].LostReason, wire.ReasonStalled.String())
+	}
+}
+
+func TestMirrorThatStallsInAnIdleGroupIsDroppedOnce(t *testing.T) {
+	s := newScene(t, lineA, lineB)
+	sender := groupSpec(lineB)
+	sender.Snapshots = 1
+	s.Card(lineB).Receive(control.ReceiverSpec{Name: sender.Name, Group: true, Eager: true}).Stall(time.Hour)
+	p := s.Card(lineA).Publish(sender, 0)
+	p.Send(0, 8, 0)
+	s.run(stallTime)
+	s.expect(p.Is(control.StateUnread), "the mirror is not waited for")
+	s.run(stallTime)
+	s.expect(!p.Is(control.StateUnread), "the mirror is still waited for")
+	equal(s, "drops", s.drops(lineA), 1)
+}
