@@ -35,10 +35,15 @@ func (s *Sender) Flush(ctx context.Context) error {
 			return err
 		}
 	}
-	if lost := s.losses(last); lost != nil || s.snapshots == nil || s.hasSent() || s.is(control.StateShut) {
-		return lost
+	return cmp.Or(s.losses(last), s.stateless())
+}
+
+// stateless names the members that are absent from a group with snapshots, until it
+// has sent a message whose loss would.
+func (s *Sender) stateless() error {
+	if s.snapshots == nil || !s.is(control.StateOpen) || s.is(control.StateShut) || s.hasSent() {
+		return nil
 	}
-	// The absent lack the state, though no message shows that.
 	report := s.Stream()
 	if absent := slices.DeleteFunc(report.Members, func(m inspect.Member) bool { return m.Joined || m.Awaited }); len(absent) > 0 {
 		return notJoined(report.Name, absent, ErrLost)
@@ -98,6 +103,7 @@ func (s *Sender) Close() (err error) {
 func (s *Sender) close() error {
 	defer s.node.untrack(s)
 	defer s.backend.Close()
+	absent := s.stateless()
 	s.askFlush(s.lastID())
 	s.backend.Shut()
 	s.endLife()
@@ -115,7 +121,7 @@ func (s *Sender) close() error {
 		if lost := s.losses(last); lost != nil || s.snapshots == nil {
 			return lost
 		}
-		return err
+		return cmp.Or(err, absent)
 	case s.is(control.StateRetired):
 		return s.shortfall(last, cmp.Or(err, ErrNotActive))
 	default:

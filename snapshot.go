@@ -1,8 +1,9 @@
 package midplane
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"iter"
 	"math/rand/v2"
 	"slices"
@@ -16,7 +17,8 @@ import (
 	"github.com/midplane-net/midplane/internal/snapshot"
 )
 
-// snapshotGrace is short, since whoever closes a group may hold Lock.
+// snapshotGrace is what Close gives snapshots that have not begun. It is short, since
+// whoever closes a group may hold Lock.
 const snapshotGrace = time.Second
 
 // A SnapshotSource gives members the publisher's state: what it began with, and
@@ -45,6 +47,7 @@ type snapshotter struct {
 	SnapshotSource
 	source   snapshot.Source
 	group    *Sender
+	stall    time.Duration
 	requests *Receiver
 	reviews  routine
 	reviewed backend.Bell
@@ -57,7 +60,7 @@ func (s *Sender) serveSnapshots(source SnapshotSource, spec *control.SenderSpec)
 	if err != nil {
 		return err
 	}
-	p := &snapshotter{SnapshotSource: source, group: s, requests: requests}
+	p := &snapshotter{SnapshotSource: source, group: s, stall: spec.Stall, requests: requests}
 	p.source.Group, p.reviews = p, routine{node: s.node, period: snapshot.ReviewEvery, task: p.review}
 	p.ctx, p.stop = context.WithCancelCause(context.Background())
 	s.snapshots = p
@@ -110,16 +113,21 @@ func (p *snapshotter) await(ctx context.Context) error {
 		return !waiting
 	}
 	if err := p.reviewed.Wait(ctx, p.ctx, done); err != nil {
-		return fmt.Errorf("%w: a member is still taking a snapshot", err)
+		behind, _ := p.source.Unfinished()
+		return cmp.Or(p.blame(behind, "its mirror is still taking a snapshot", err), err)
 	}
-	if stalled == nil {
+	return p.blame(stalled, "its mirror has stalled in a snapshot", ErrLost)
+}
+
+func (p *snapshotter) blame(members []Addr, reason string, cause error) error {
+	if members == nil {
 		return nil
 	}
 	report := p.group.Stream()
-	lost := &DeliveryError{Name: report.Name, Err: ErrLost}
+	lost := &DeliveryError{Name: report.Name, Err: cause}
 	for _, m := range report.Members {
-		if slices.Contains(stalled, m.Addr) {
-			lost.Receivers = append(lost.Receivers, Shortfall{Addr: m.Addr, First: 1, Last: max(report.Sent, 1), Reason: "its mirror has stalled in a snapshot"})
+		if slices.Contains(members, m.Addr) {
+			lost.Receivers = append(lost.Receivers, Shortfall{Addr: m.Addr, First: 1, Last: max(report.Sent, 1), Reason: reason})
 		}
 	}
 	if lost.Receivers == nil { // they have been removed
@@ -128,14 +136,23 @@ func (p *snapshotter) await(ctx context.Context) error {
 	return lost
 }
 
-// close gives the transfers that are under way a moment to finish.
+// close waits for the transfers that are under way, until none has moved for the stall time.
 func (p *snapshotter) close() error {
 	defer func() { _ = p.requests.Close() }()
 	defer p.source.Close()
 	defer p.stop(ErrClosed)
-	ctx, cancel := context.WithTimeout(context.Background(), snapshotGrace)
-	defer cancel()
-	return p.await(ctx)
+	for {
+		ctx, cancel := context.WithTimeout(context.Background(), snapshotGrace)
+		err := p.await(ctx)
+		if cancel(); !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+		p.review()
+		behind, tookAt := p.source.Unfinished()
+		if tookAt == 0 || clock.Now()-tookAt >= min(p.stall, control.DefaultStall) || p.group.is(control.StateRetired) {
+			return p.blame(behind, "its mirror has not finished a snapshot", ErrLost)
+		}
+	}
 }
 
 // A carrier sends one snapshot, in a goroutine of its own.

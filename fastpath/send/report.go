@@ -123,6 +123,8 @@ func (m *member) blocker() string {
 		return "waiting for message memory"
 	case m.vainRepairs > 1:
 		return "repairs do not get through"
+	case !s.sent.Before(m.limit):
+		return fmt.Sprintf("process %d has no room for message %d", m.slowestPID, m.consumed)
 	}
 	return ""
 }

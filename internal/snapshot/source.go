@@ -73,7 +73,8 @@ type Transfer struct {
 	covered  uint64 // the last message that a whole snapshot makes good
 	parts    uint64 // in all, once that is known
 	settled  uint64
-	movedAt  time.Duration // when its mirror last took a part, or had none to take
+	tookAt   time.Duration // when its mirror last took a part, or zero
+	movedAt  time.Duration // that, or when it last had none to take
 	patience time.Duration
 }
 
@@ -136,6 +137,17 @@ func (s *Source) Pending(now time.Duration) (waiting bool, stalled []wire.Addr) 
 	return waiting, stalled
 }
 
+// Unfinished returns the processors that transfers are for, and when a mirror last
+// took a part of one, or zero.
+func (s *Source) Unfinished() (to []wire.Addr, tookAt time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, t := range s.transfers {
+		to, tookAt = append(to, t.to), max(tookAt, t.tookAt)
+	}
+	return to, tookAt
+}
+
 // Close gives up every transfer.
 func (s *Source) Close() {
 	s.mu.Lock()
@@ -163,6 +175,9 @@ func (t *Transfer) review(now time.Duration) {
 
 func (t *Transfer) watch(now time.Duration) {
 	sent, settled, state := t.carrier.Progress()
+	if settled > max(t.settled, 1) {
+		t.tookAt = now
+	}
 	if settled != t.settled || settled > sent {
 		t.settled, t.movedAt = settled, now
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -165,7 +167,38 @@ func TestAFlushNamesAnAbsentMemberThoughNothingWasSent(t *testing.T) {
 		for _, options := range [][]midplane.Option{nil, {midplane.WithResume()}} {
 			l := r.ledger(a, addrs("1.7.1"), options...)
 			r.fails(l.Flush(r.ctx), midplane.ErrLost, "1.7.1 has not joined")
-			r.ok(l.Close())
+			r.fails(l.Close(), midplane.ErrLost, "1.7.1 has not joined")
+		}
+	})
+}
+
+// A drippingCopy takes a while over each message.
+type drippingCopy struct {
+	applied atomic.Int32
+	synced  atomic.Bool
+}
+
+func (*drippingCopy) Reset()          {}
+func (c *drippingCopy) Synced(uint64) { c.synced.Store(true) }
+
+func (c *drippingCopy) Apply([]byte) error {
+	time.Sleep(10 * time.Millisecond)
+	c.applied.Add(1)
+	return nil
+}
+
+func TestCloseWaitsForASnapshotThatIsMoving(t *testing.T) {
+	onEveryBackend(t, func(r *rig) {
+		a, b := r.twoCards()
+		c := new(drippingCopy)
+		r.start(func(ctx context.Context) error { return b.Mirror(ctx, "slow", c) })
+		capture := func() iter.Seq[[]byte] { return slices.Values(slices.Repeat([][]byte{make([]byte, 1000)}, 300)) }
+		group, err := a.NewGroup("slow", addrs("1.2.1"), midplane.WithSnapshots(midplane.SnapshotSource{Lock: new(sync.Mutex), Capture: capture}))
+		r.ok(err)
+		r.until("the snapshot has begun", func() bool { return c.applied.Load() > 0 })
+		r.ok(group.Close())
+		if !c.synced.Load() {
+			r.Errorf("Close returned after %d of 300 messages", c.applied.Load())
 		}
 	})
 }
