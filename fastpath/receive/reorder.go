@@ -6,8 +6,13 @@ import (
 	"github.com/midplane-net/midplane/wire"
 )
 
-// maxAllowance bounds how long a loss can be taken for reordering.
-const maxAllowance = 4 * time.Millisecond
+const (
+	// maxAllowance bounds how long a loss can be taken for reordering.
+	maxAllowance = 4 * time.Millisecond
+	// It takes lateStreak late frames in a row, since a repair that other members have
+	// asked for looks just the same. With two planes, several seldom lose one frame.
+	lateStreak = 3
+)
 
 // reordering tells frames that are overtaken from frames that are lost. On a path
 // that keeps order the allowance stays zero, and a gap is asked for at once.
@@ -20,7 +25,7 @@ type reordering struct {
 
 	watched                wire.Seq
 	askedAt, cameAt, until time.Duration // the last is zero while none is watched
-	repeats                int
+	repeats, streak        int
 }
 
 // overtaken notes a frame that was that late, and not lost.
@@ -35,7 +40,7 @@ func (r *reordering) repaired(seq wire.Seq, askedAt, now, repairTime time.Durati
 		return
 	}
 	if r.until != 0 {
-		r.allowance -= r.allowance / 4
+		r.allowance, r.streak = r.allowance-r.allowance/4, 0
 	}
 	r.watched, r.askedAt, r.cameAt, r.until, r.repeats = seq, askedAt, now, now+4*repairTime, 0
 }
@@ -48,7 +53,10 @@ func (r *reordering) repeated(seq wire.Seq, planes int, now time.Duration) {
 	if r.repeats++; r.repeats < planes {
 		return
 	}
-	if r.until = 0; r.cameAt-r.askedAt < now-r.cameAt {
+	if r.until = 0; r.cameAt-r.askedAt >= now-r.cameAt {
+		return
+	}
+	if r.streak++; r.streak >= lateStreak || planes > 1 {
 		r.overtaken(r.allowance + now - r.askedAt)
 	}
 }

@@ -7,22 +7,31 @@ import (
 
 const repairTime = 500 * time.Microsecond
 
-func TestAFrameThatComesTwiceAndFirstTooSoonWasOnlyLate(t *testing.T) {
-	for came, late := range map[time.Duration]bool{repairTime / 10: true, repairTime: false} {
-		var r reordering
-		r.repaired(7, time.Second, time.Second+came, repairTime)
-		r.repeated(7, 1, time.Second+repairTime+repairTime/10)
-		if r.allowance > 0 != late {
-			t.Errorf("it came %v after the request, and the allowance is %v", came, r.allowance)
-		}
-	}
+// comeTwice has a frame come that long after it is asked for, and then once more on a plane.
+func comeTwice(r *reordering, at, came time.Duration, planes int) {
+	r.repaired(7, at, at+came, repairTime)
+	r.repeated(7, planes, at+repairTime+repairTime/10)
 }
 
-func TestTheOtherPlanesCopyIsNoSignOfReordering(t *testing.T) {
-	var r reordering
-	r.repaired(7, time.Second, time.Second, repairTime)
-	if r.repeated(7, 2, time.Second+repairTime); r.allowance != 0 {
-		t.Fatalf("the allowance is %v", r.allowance)
+func TestFramesThatComeTwiceAndFirstTooSoonWereOnlyLate(t *testing.T) {
+	for _, c := range []struct {
+		name           string
+		came           time.Duration
+		frames, planes int
+		late           bool
+	}{
+		{"too soon to be repairs", repairTime / 10, lateStreak, 1, true},
+		{"as soon as repairs", repairTime, lateStreak, 1, false},
+		{"too few", repairTime / 10, lateStreak - 1, 1, false},
+		{"the other plane's copies", repairTime / 10, lateStreak, 2, false},
+	} {
+		var r reordering
+		for i := range c.frames {
+			comeTwice(&r, time.Duration(i+1)*time.Second, c.came, c.planes)
+		}
+		if r.allowance > 0 != c.late {
+			t.Errorf("%s: the allowance is %v", c.name, r.allowance)
+		}
 	}
 }
 
