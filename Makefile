@@ -2,7 +2,7 @@ GO ?= go
 SEEDS ?= 10000
 VERSION ?= 0.1.0
 LIB ?= bin
-# A count, since Go 1.26 can report the end of a duration as a failure.
+# A count, since Go can report the end of a duration as a failure.
 FUZZTIME ?= 20000x
 
 .PHONY: lib package build bin/midplanectl bin/midplane-bench test demo generate lint bench sim sim-mutants fuzz clean

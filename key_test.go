@@ -34,7 +34,7 @@ func TestNoWayOfPrintingShowsAKey(t *testing.T) {
 		"XML":       func(w io.Writer, v any) { _ = xml.NewEncoder(w).Encode(v) },
 		"template":  func(w io.Writer, v any) { _ = template.Must(template.New("").Parse("{{.}}")).Execute(w, v) },
 	}
-	for _, verb := range strings.Fields("%v %+v %#v %s %q %x %X %d %o %b %c %U") {
+	for verb := range strings.FieldsSeq("%v %+v %#v %s %q %x %X %d %o %b %c %U") {
 		printers[verb] = func(w io.Writer, v any) { _, _ = fmt.Fprintf(w, verb, v) }
 	}
 	key, wireKey := new(midplane.Key), new(wire.Key)

@@ -51,10 +51,10 @@ func TestOutageChecksBothMatesAsOneStream(t *testing.T) {
 	}
 	for _, test := range tests {
 		trial := &trial{
-			Scenario:  Scenario{Kind: workload.Failover, Fault: test.fault, Senders: 1},
+			Kind: workload.Failover, Fault: test.fault, Senders: 1,
 			system:    &system.System{},
 			faultTime: 2 * time.Millisecond,
-			outcomes:  []host.Outcome{{Report: workload.Report{Messages: 4}}, mate(0, 0, 1), test.standby},
+			outcomes:  []host.Outcome{{Messages: 4}, mate(0, 0, 1), test.standby},
 		}
 		m, err := trial.metrics()
 		if (err != nil) != (test.outage == 0) || err == nil && (m[Outage] != test.outage || m[Repeated] != test.repeated) {

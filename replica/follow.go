@@ -25,7 +25,7 @@ func (r *replica) follow(ctx context.Context) error {
 	}
 	defer r.closeLater(beacons)
 	for {
-		f := &follower{intake: intake{replica: r}, token: rand.Uint64()}
+		f := &follower{replica: r, token: rand.Uint64()}
 		if err := f.run(ctx, beacons); !errors.Is(err, errFeedOver) {
 			return err
 		}

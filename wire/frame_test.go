@@ -29,8 +29,8 @@ var (
 	sampleIncarnation = Incarnation([]byte("fedcba9876543210"))
 	sampleSeal        = NewSeal(sampleKey, sampleIncarnation)
 
-	sampleData     = Data{Authority: Authority{Active: true, Term: 7}, Lead: 0x0102, Priority: 2, Request: true, AckNow: true, Keep: 3}
-	sampleDatagram = Datagram{To: 0x1112131415161718, Authority: Authority{Active: true, Term: 7}, Target: 0x01000303, First: 9, Service: "fan"}
+	sampleData     = Data{Active: true, Term: 7, Lead: 0x0102, Priority: 2, Request: true, AckNow: true, Keep: 3}
+	sampleDatagram = Datagram{To: 0x1112131415161718, Active: true, Term: 7, Target: 0x01000303, First: 9, Service: "fan"}
 	sampleStatus   = Status{Version: 3, Role: Standby, Term: 0x0702, Tails: 6, Claim: 5, Switching: true}
 	sampleHello    = Hello{
 		Incarnation: sampleIncarnation, Claiming: true, Challenge: 0xc1, Answer: 0xa1, MTU: 1500,

@@ -27,7 +27,7 @@ var sampleRecords = []struct {
 	},
 	{
 		&Join{
-			Session: sampleSession, Name: "fib", Target: 0x01000203, Group: 9, Authority: Authority{Active: true, Term: 7}, Status: sampleStatus,
+			Session: sampleSession, Name: "fib", Target: 0x01000203, Group: 9, Active: true, Term: 7, Status: sampleStatus,
 			TargetTerm: 0x0301, Frame: 0xf0, FrameFirst: 0x21, Start: 0x22, Lost: 0x20, Sent: 0x23, Prior: 1,
 			Ack: AckConditions{Messages: 0x2000, Micros: 0x3e8, Priority: 2}, AckVersion: 1, StallMillis: 0x2710,
 			Stable: 0xe0, Recall: true, Follows: 0xb1, Resumed: 0x11, Snapshots: 0xc1,

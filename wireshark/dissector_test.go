@@ -175,7 +175,7 @@ func TestFiltersAndInfo(t *testing.T) {
 	body := frame[ethernet.Size():]
 	records := body[:wire.ControlHeaderSize]
 	records = append(records, 200, 0, 1, 0) // a type from the future
-	records = new(wire.RecordWriter).Append(records, &wire.Poll{Session: wire.Session{Lane: 5}, Next: 9})
+	records = new(wire.RecordWriter).Append(records, &wire.Poll{Lane: 5, Next: 9})
 	wire.NewSeal(wire.Key{1}, wire.Incarnation{}).Close(body, wire.Header{Kind: wire.KindControl, Source: 0x01000201}, len(records), nil)
 	capture := writeCapture(t, [][]byte{frame})
 

@@ -105,7 +105,7 @@ func backToBack(t testing.TB, card *lab.Card, queues int) (near, far string) {
 		return errors.Join(
 			netlink.LinkAdd(veth),
 			netlink.LinkSetUp(veth),
-			netlink.LinkSetUp(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: veth.PeerName}}),
+			netlink.LinkSetUp(&netlink.Veth{Name: veth.PeerName}),
 		)
 	}))
 	return veth.Name, veth.PeerName

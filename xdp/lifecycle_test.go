@@ -45,8 +45,8 @@ func TestAutoChoosesAModeThatWorks(t *testing.T) {
 	t.Parallel()
 	card := testenv.Chassis(t, lab.Config{Cards: 1}).Cards[0]
 	// A tap has native XDP but no zero-copy, and a bridge has neither.
-	tap := &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: "tap0"}, Mode: netlink.TUNTAP_MODE_TAP}
-	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "br0"}}
+	tap := &netlink.Tuntap{Name: "tap0", Mode: netlink.TUNTAP_MODE_TAP}
+	bridge := &netlink.Bridge{Name: "br0"}
 	for _, device := range []netlink.Link{tap, bridge} {
 		check(t, card.Do(func() error { return errors.Join(netlink.LinkAdd(device), netlink.LinkSetUp(device)) }))
 	}
@@ -219,7 +219,7 @@ func TestThePortFollowsAChangeOfQueues(t *testing.T) {
 	near, far := backToBack(t, card, 1)
 	s := open(t, card, Config{Interface: near, Mode: Native})
 	check(t, s.Join(testGroup))
-	check(t, card.Do(func() error { return netlink.LinkDel(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: near}}) }))
+	check(t, card.Do(func() error { return netlink.LinkDel(&netlink.Veth{Name: near}) }))
 	eventually(t, "the port says why it is detached", func() bool { return errors.Is(s.Err(), ErrNoInterface) })
 
 	backToBack(t, card, 3)

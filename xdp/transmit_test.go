@@ -40,7 +40,7 @@ func TestOtherDropsLeaveTheCarrierAlone(t *testing.T) {
 	t.Parallel()
 	card := testenv.Chassis(t, lab.Config{Cards: 1}).Cards[0]
 	near, far := backToBack(t, card, 1)
-	check(t, card.Do(func() error { return netlink.LinkSetMTU(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: far}}, 600) }))
+	check(t, card.Do(func() error { return netlink.LinkSetMTU(&netlink.Veth{Name: far}, 600) }))
 	s := open(t, card, Config{Interface: near})
 	s.awaitCarrier(true)
 	const frames = 10 * doubtfulKicks

@@ -18,8 +18,8 @@ const (
 
 func newBudget() *Budget {
 	return NewBudget(&control.Env{
-		Settings: control.Settings{MessageMemory: limit, SharedFrames: frames, LinkTolerance: time.Second},
-		Pool:     ring.NewPool(make([]byte, 4*64), 64, 2),
+		MessageMemory: limit, SharedFrames: frames, LinkTolerance: time.Second,
+		Pool: ring.NewPool(make([]byte, 4*64), 64, 2),
 	})
 }
 

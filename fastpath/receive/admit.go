@@ -47,7 +47,7 @@ func (side *Side) offered(from *control.Peer, j *wire.Join) {
 }
 
 func (side *Side) newStream(from *control.Peer, key streamKey) *stream {
-	s := &stream{side: side, peer: from, key: key, window: window{budget: side.Budget}, consumed: 1}
+	s := &stream{side: side, peer: from, key: key, budget: side.Budget, consumed: 1}
 	s.account, s.timer.Fire = side.Budget.NewAccount(s.waitsForApplication), s.touch
 	side.streams, side.byKey[key] = append(side.streams, s), s
 	return s

@@ -102,7 +102,7 @@ func (side *Side) auditMarks() {
 		case sender == nil || sender.Gone:
 			delete(side.inherited, streamKey{mark.Sender, mark.Lane})
 		case sender.Linked:
-			side.Wire.Send(sender, &wire.Leave{Session: wire.Session{Lane: mark.Lane}})
+			side.Wire.Send(sender, &wire.Leave{Lane: mark.Lane})
 		}
 	}
 }

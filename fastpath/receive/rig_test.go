@@ -52,9 +52,9 @@ func newRig(t *testing.T) *rig {
 	w := new(recorder)
 	sender := &control.Peer{Addr: 1, Up: true, Linked: true, Route: new(control.Route), Seals: wire.NewSeals([]wire.Key{{1}}, wire.Incarnation{})}
 	env := &control.Env{
-		Settings:  control.Settings{MessageMemory: 64 << 20, SharedFrames: 64}.WithDefaults(),
-		Directory: control.Directory{Self: &control.Peer{MTU: 1500}},
-		Now:       time.Second, Pool: ring.NewPool(make([]byte, 64*2048), 2048, 0), Wire: w, Host: w,
+		Settings: control.Settings{MessageMemory: 64 << 20, SharedFrames: 64}.WithDefaults(),
+		Self:     &control.Peer{MTU: 1500},
+		Now:      time.Second, Pool: ring.NewPool(make([]byte, 64*2048), 2048, 0), Wire: w, Host: w,
 	}
 	r := &rig{Side: New(env, nil), t: t, wire: w, sender: sender, session: wire.Session{Lane: 1}}
 	if _, err := r.OpenReceiver(control.ReceiverSpec{Name: "routes", Group: true}, &r.cursors, r, func() {}); err != nil {

@@ -291,7 +291,7 @@ func (a *agreement) fetch() time.Duration {
 		if a.repeat(&f.asking, f.source) {
 			f.fetched = f.Target.Min(received + fetchBatch)
 			missing := wire.Range{First: received, Count: uint16(f.fetched - received)}
-			a.Wire.Send(f.source.peer, &wire.Fetch{Sender: a.sender.Incarnation.Tag(), Holding: wire.Holding{Lane: f.kept.lane, Range: missing}})
+			a.Wire.Send(f.source.peer, &wire.Fetch{Sender: a.sender.Incarnation.Tag(), Lane: f.kept.lane, Range: missing})
 		}
 		due = min(due, f.asking.At)
 	}
@@ -327,7 +327,7 @@ func (all *Agreements) Holdings(from *control.Peer, h *wire.Holdings) {
 			break
 		}
 		if k.Len() > 0 {
-			answer.List = append(answer.List, wire.Holding{Lane: k.lane, Range: wire.Range{First: k.first, Count: uint16(k.Len())}})
+			answer.List = append(answer.List, wire.Holding{Lane: k.lane, First: k.first, Count: uint16(k.Len())})
 		}
 	}
 	all.Wire.Send(from, &answer)

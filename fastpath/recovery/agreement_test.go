@@ -59,7 +59,7 @@ func newMember(t *testing.T) (m *member, one, other *control.Peer) {
 	m.sender = &control.Peer{Addr: 1, Seals: wire.NewSeals([]wire.Key{{1}}, wire.Incarnation{})}
 	one, other = &control.Peer{Addr: 2, Up: true}, &control.Peer{Addr: 3, Up: true}
 	m.all.Env = &control.Env{
-		Settings: control.Settings{SharedFrames: 8}.WithDefaults(), Directory: control.Directory{Roster: []*control.Peer{m.sender, one, other}},
+		Settings: control.Settings{SharedFrames: 8}.WithDefaults(), Roster: []*control.Peer{m.sender, one, other},
 		Pool: ring.NewPool(make([]byte, 8*2048), 2048, 4), Wire: m,
 	}
 	m.kept = NewKept(memory.NewBudget(m.all.Env), lane)
@@ -82,7 +82,7 @@ func newMember(t *testing.T) (m *member, one, other *control.Peer) {
 
 func (m *member) answer(from *control.Peer, frames uint16) {
 	answer := m.questions[from]
-	answer.Answer, answer.List = true, []wire.Holding{{Lane: lane, Range: wire.Range{First: firstFrame, Count: frames}}}
+	answer.Answer, answer.List = true, []wire.Holding{{Lane: lane, First: firstFrame, Count: frames}}
 	m.all.Holdings(from, &answer)
 	m.all.Run()
 }
@@ -125,7 +125,7 @@ func TestAPassThatLosesASurvivorIsRepeated(t *testing.T) {
 func TestOnlyTheSendersOwnBytesAreRelayed(t *testing.T) {
 	m, one, _ := newMember(t)
 	m.kept.frames.At(0).Payload[0]++ // as an application may
-	m.all.Fetch(one, &wire.Fetch{Holding: wire.Holding{Lane: lane, Range: wire.Range{First: firstFrame, Count: 9}}})
+	m.all.Fetch(one, &wire.Fetch{Lane: lane, First: firstFrame, Count: 9})
 	if len(m.relayed) != 1 || !bytes.Equal(m.relayed[0], m.sealed[1]) {
 		t.Fatalf("it relayed %x, want only %x", m.relayed, m.sealed[1])
 	}

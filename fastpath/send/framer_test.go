@@ -25,7 +25,7 @@ func newFramerRig() *framerRig {
 	outbox, budget := ring.NewOutbox(4<<20), memory.NewBudget(newEnv())
 	account := budget.NewAccount(func(*memory.Buffer) bool { return true })
 	return &framerRig{
-		framer: framer{queue: ring.Reader{Outbox: outbox}, account: account, owner: new(memory.Owner), scratch: make([]byte, maxRun), nextID: 1},
+		queue: ring.Reader{Outbox: outbox}, account: account, owner: new(memory.Owner), scratch: make([]byte, maxRun), nextID: 1,
 		writer: ring.Writer{Outbox: outbox}, budget: budget,
 	}
 }

@@ -90,8 +90,8 @@ func (m *member) offerIfDue(fresh bool) {
 func (m *member) beginSession(as session) {
 	s := m.sender
 	offer := wire.Join{
-		Session: wire.Session{Lane: s.lane, Epoch: s.epoch + 1},
-		Name:    s.spec.Name, Target: s.spec.Target, Group: s.groupID,
+		Lane: s.lane, Epoch: s.epoch + 1,
+		Name: s.spec.Name, Target: s.spec.Target, Group: s.groupID,
 		Frame: s.sent, FrameFirst: s.framer.nextID, Start: s.framer.nextID,
 		Ack: s.spec.Ack, AckVersion: wire.AckVersion, Snapshots: s.spec.Snapshots,
 		StallMillis: uint32(min(s.spec.Stall.Milliseconds(), math.MaxUint32)),
@@ -173,7 +173,7 @@ func (m *member) depart(reason wire.Reason) {
 // sayEnd tells the member that its session is over, and that it was due the
 // messages below next.
 func (m *member) sayEnd(reason wire.Reason, next uint64) {
-	m.session, m.end = ending, wire.End{Session: wire.Session{Lane: m.sender.lane, Epoch: m.offer.Epoch}, Reason: reason, Next: next}
+	m.session, m.end = ending, wire.End{Lane: m.sender.lane, Epoch: m.offer.Epoch, Reason: reason, Next: next}
 	m.retryNow()
 }
 

@@ -105,7 +105,7 @@ func (side *Side) memberOf(from *control.Peer, lane wire.Lane, tell bool) *membe
 		}
 	}
 	if tell {
-		side.Wire.Send(from, &wire.End{Session: wire.Session{Lane: lane}, Reason: wire.ReasonClosed, Next: side.ends[from][lane]})
+		side.Wire.Send(from, &wire.End{Lane: lane, Reason: wire.ReasonClosed, Next: side.ends[from][lane]})
 	}
 	return nil
 }

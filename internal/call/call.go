@@ -221,7 +221,7 @@ func (c *Call) undecided(yield func(*receiver) bool) {
 func (c *Call) receiver(addr wire.Addr) *receiver {
 	i := slices.IndexFunc(c.receivers, func(r receiver) bool { return !c.group || r.Addr == addr })
 	if i < 0 {
-		i, c.receivers = len(c.receivers), append(c.receivers, receiver{Outcome: Outcome{Addr: addr}})
+		i, c.receivers = len(c.receivers), append(c.receivers, receiver{Addr: addr})
 	}
 	return &c.receivers[i]
 }

@@ -39,7 +39,7 @@ type sender struct {
 
 // OpenSender implements [backend.Node].
 func (d *Driver) OpenSender(spec control.SenderSpec) (backend.Sender, error) {
-	s := &sender{waiter: waiter{driver: d}, outbox: ring.NewOutbox(spec.QueueBytes)}
+	s := &sender{driver: d, outbox: ring.NewOutbox(spec.QueueBytes)}
 	return s, d.Try(func(e *engine.Engine) (err error) {
 		if s.stream, err = e.Fast.OpenSender(spec, ring.Reader{Outbox: s.outbox}, s.notify); err == nil {
 			d.senders[s] = struct{}{}
@@ -95,7 +95,7 @@ type receiver struct {
 
 // OpenReceiver implements [backend.Node].
 func (d *Driver) OpenReceiver(spec control.ReceiverSpec) (backend.Receiver, error) {
-	r := &receiver{waiter: waiter{driver: d}, queue: ring.NewQueue[control.Delivery](inboxSize)}
+	r := &receiver{driver: d, queue: ring.NewQueue[control.Delivery](inboxSize)}
 	return r, d.Try(func(e *engine.Engine) (err error) {
 		if r.inbox, err = e.Fast.OpenReceiver(spec, &r.cursors, r.queue, r.notify); err == nil {
 			d.users++

@@ -26,7 +26,7 @@ type Producer struct {
 }
 
 // NewProducer returns the producer of an empty outbox.
-func NewProducer(outbox ring.Outbox) Producer { return Producer{Writer: ring.Writer{Outbox: outbox}} }
+func NewProducer(outbox ring.Outbox) Producer { return Producer{Outbox: outbox} }
 
 // Inline reports whether a message goes in with Put. Others go with PutChunk.
 func Inline(size int, marking control.Marking) bool {

@@ -31,7 +31,7 @@ func TestInboxKeepsDeliveriesWholeUntilConsumed(t *testing.T) {
 			if random.IntN(200) == 0 {
 				size = random.IntN(len(noise))
 			}
-			sent = append(sent, control.Delivery{Data: noise[random.IntN(len(noise)-size):][:size], Envelope: control.Envelope{Count: 1}})
+			sent = append(sent, control.Delivery{Data: noise[random.IntN(len(noise)-size):][:size], Count: 1})
 		}
 
 		shared, kicked, woken := new(inbox), true, false
@@ -73,7 +73,7 @@ func TestDeliveryAllocatesNothing(t *testing.T) {
 	in, out := newSink(shared, func() {}, nil), source{shared: shared, kick: func() {}}
 	var got control.Delivery
 	for _, size := range []int{1400, maxInPlace + 1} {
-		d := control.Delivery{Data: make([]byte, size), Envelope: control.Envelope{Count: 1}}
+		d := control.Delivery{Data: make([]byte, size), Count: 1}
 		if allocs := testing.AllocsPerRun(2000, func() {
 			if !in.Push(&d) || !out.Pop(&got) {
 				t.Fatal("the inbox is stuck")

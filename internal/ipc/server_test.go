@@ -257,7 +257,7 @@ func FuzzCalls(f *testing.F) {
 	datagrams.Kind = inspect.Datagram
 	for _, open := range []request{
 		{Call: "open-sender", Sender: group}, {Call: "open-sender", Sender: connectionSpec("c")}, {Call: "open-sender", Sender: datagrams},
-		{Call: "open-receiver", ReceiverSpec: control.ReceiverSpec{Group: true}}, {Call: "open-capture"}, {Call: "add-hook"},
+		{Call: "open-receiver", Group: true}, {Call: "open-capture"}, {Call: "add-hook"},
 	} {
 		open.Name = []byte("name")
 		for call := range calls {

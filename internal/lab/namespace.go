@@ -51,7 +51,7 @@ func (n *namespace) prepare() (err error) {
 	if n.Handle, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
 		return err
 	}
-	return n.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}})
+	return n.LinkSetUp(&netlink.Device{Name: "lo"})
 }
 
 func (n *namespace) close() error {

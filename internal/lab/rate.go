@@ -63,7 +63,7 @@ func (c *Cable) removeDetour() error {
 	if c.faults.detour == 0 {
 		return nil
 	}
-	entrance := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Index: c.faults.detour}}
+	entrance := &netlink.Veth{Index: c.faults.detour}
 	c.faults.detour = 0
 	return c.fabric.LinkDel(entrance)
 }
@@ -71,10 +71,10 @@ func (c *Cable) removeDetour() error {
 func (n *namespace) setRate(link netlink.Link, bitsPerSecond uint64) error {
 	rate := max(bitsPerSecond/8, 1)
 	bucket := &netlink.Tbf{
-		QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Handle: netlink.MakeHandle(1, 0), Parent: netlink.HANDLE_ROOT},
-		Rate:       rate,
-		Limit:      portQueueBytes,
-		Buffer:     netlink.Xmittime(rate, portBurstBytes),
+		LinkIndex: link.Attrs().Index, Handle: netlink.MakeHandle(1, 0), Parent: netlink.HANDLE_ROOT,
+		Rate:   rate,
+		Limit:  portQueueBytes,
+		Buffer: netlink.Xmittime(rate, portBurstBytes),
 	}
 	// Replacing first means that there is always a limit to lift.
 	if err := n.QdiscReplace(bucket); err != nil || bitsPerSecond > 0 {

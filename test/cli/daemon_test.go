@@ -132,7 +132,7 @@ func TestAPlaneThatCannotAttachAgainSaysWhy(t *testing.T) {
 	defer func() { _ = firewall.Close() }()
 
 	// The interface gets its name only once it has the other program.
-	named := func(name string) netlink.Link { return &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: name}} }
+	named := func(name string) netlink.Link { return &netlink.Veth{Name: name} }
 	veth := netlink.NewVeth(netlink.NewLinkAttrs())
 	veth.Name, veth.PeerName = "new", "peer"
 	inFirstCard(c, func() error {

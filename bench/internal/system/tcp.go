@@ -41,7 +41,7 @@ func openTCP(job workload.Job) (workload.Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &tcpEndpoint{inboxes: inboxes{kind: job.Kind}, connections: connections}
+	e := &tcpEndpoint{kind: job.Kind, connections: connections}
 	for _, socket := range connections {
 		// Loss barely slows BBR. A kernel without it keeps its default.
 		_ = unix.SetsockoptString(socket, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "bbr")

@@ -37,9 +37,9 @@ func openUDP(job workload.Job, to netip.Addr) (*udpEndpoint, error) {
 	packed := len(appendMessage(nil, make([]byte, job.Size)))
 	datagram := (station.MTU - ipHeaders) / packed * packed
 	e := &udpEndpoint{
-		inboxes: inboxes{kind: job.Kind},
-		socket:  socket,
-		full:    min((batchSize-1-ipHeaders)/datagram, maxDatagrams) * datagram,
+		kind:   job.Kind,
+		socket: socket,
+		full:   min((batchSize-1-ipHeaders)/datagram, maxDatagrams) * datagram,
 	}
 	e.add(socket, job.Size)
 

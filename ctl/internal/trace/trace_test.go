@@ -163,7 +163,7 @@ func FuzzDescribe(f *testing.F) {
 }
 
 func TestFieldsOfRecoveryAndRequests(t *testing.T) {
-	holding := wire.Holding{Lane: 3, Range: wire.Range{First: 5, Count: 2}}
+	holding := wire.Holding{Lane: 3, First: 5, Count: 2}
 	for want, record := range map[string]any{
 		"request keep=4":                         &wire.Data{Request: true, Keep: 4},
 		"stream=7 term=2 end=9":                  &wire.History{Stream: 7, Term: 2, End: 9},

@@ -96,7 +96,7 @@ type plane struct {
 func New(config Config) *Chassis {
 	config.Settings = config.Settings.WithDefaults()
 	c := &Chassis{
-		Config: config, clock: clock{now: time.Second},
+		Config: config, now: time.Second,
 		rand:    rand.New(rand.NewPCG(config.Seed, 1)),
 		relayed: map[origin]bool{}, tables: map[uint64]bool{}, syncs: map[wire.Addr][]syncPoint{},
 		byTag: map[wire.Tag]*Card{}, byStream: map[uint64]*Publisher{}, blocked: map[[2]wire.Addr]int{}, nonces: map[nonce]uint64{},

@@ -131,7 +131,7 @@ func TestFrameHalfTheNumbersAwayIsDropped(t *testing.T) {
 	sender, last := s.Card(lineA), head(s, "data", s.sent(wire.KindData, lineA))
 	s.Betrayed = true
 	for _, distance := range []wire.Seq{1<<63 - 1, 1 << 63, 1<<63 + 1, 1<<63 + 2, 1<<63 + 100} {
-		poll := &wire.Poll{Session: wire.Session{Lane: last.Lane, Epoch: 1}, Next: last.Seq + distance, Stable: last.Seq}
+		poll := &wire.Poll{Lane: last.Lane, Epoch: 1, Next: last.Seq + distance, Stable: last.Seq}
 		sender.Do(func() { sender.Fast.Wire.Send(sender.Fast.Peers[lineB], poll) })
 		forged := Decode(last.Bytes, last.At)
 		forged.Seq += distance
