@@ -107,7 +107,7 @@ func TestErrorsNameTheLine(t *testing.T) {
 		`addr = "1.2"`:            "no processor's address",
 		`mode = "auto"`:           "once",
 		`vlan = 5000`:             "4094",
-		`vlan = 70000`:            "out of range",
+		`vlan = 70000`:            "from 0 to 65535",
 		`vlan = [1, 2]`:           "plain value",
 		`iface = ["a", "b", "c"]`: "one or two",
 		`hang-timeout = 1`:        "with its unit",

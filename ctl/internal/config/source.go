@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/spf13/pflag"
 
@@ -130,16 +129,16 @@ func (a assignment) apply(flags *pflag.FlagSet) error {
 // set says what a value should look like, where the parser's own words would not.
 func set(v pflag.Value, text string) error {
 	err := v.Set(text)
-	switch _, numeric := errors.AsType[*strconv.NumError](err); {
+	switch {
 	case err == nil:
 		return nil
 	case v.Type() == "duration":
 		return errors.New("give a time with its unit, such as 500ms or 2s")
 	case v.Type() == "bool":
 		return errors.New("choose true or false")
-	case errors.Is(err, strconv.ErrRange):
-		return errors.New("the number is out of range")
-	case numeric:
+	case v.Type() == "uint16":
+		return errors.New("give a whole number from 0 to 65535")
+	case v.Type() == "int":
 		return errors.New("give a whole number")
 	}
 	return err
