@@ -6,7 +6,11 @@ import "github.com/midplane-net/midplane/wire"
 // or its standby ("1.2.standby").
 type Addr = wire.Addr
 
-// ParseAddr reads an address in any of its three forms.
+// Any is the address of whichever processor has an instance of a service: see
+// [Node.Connect]. It is written "any".
+const Any = wire.Any
+
+// ParseAddr reads an address in any of its forms.
 func ParseAddr(text string) (Addr, error) { return wire.ParseAddr(text) }
 
 // MustParseAddr is like [ParseAddr], for constants. It panics on an error.

@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/midplane-net/midplane/inspect"
@@ -30,12 +30,17 @@ type RemoteError = call.RemoteError
 // returns the reply. Its errors are those of an [Outcome], or of Send.
 //
 // A call goes on across a switchover. After a takeover its request may be
-// repeated, and is then flagged so.
+// repeated, and is then flagged so. Calls to [Any] are spread over the instances, each
+// to one with the fewest in progress, and so are in no order.
 func (s *Sender) Call(ctx context.Context, request []byte) ([]byte, error) {
 	if s.kind != inspect.Connection {
 		return nil, errors.New("midplane: only a connection can Call, and only a group can Ask")
 	}
-	outcomes, err := s.ask(ctx, request)
+	ask := s.ask
+	if s.spread != nil {
+		ask = s.callAny
+	}
+	outcomes, err := ask(ctx, request)
 	if err != nil {
 		return nil, err
 	}
@@ -55,10 +60,10 @@ func (s *Sender) ask(ctx context.Context, request []byte) ([]Outcome, error) {
 	if err := tooLarge(len(request), MaxMessage-call.RequestHeaderSize); err != nil {
 		return nil, err
 	}
-	if s.is(control.StateShut) { // or listening might wait for a daemon that is away
+	if s.is(control.StateShut) {
 		return nil, s.whyShut()
 	}
-	calls, listening, err := s.node.caller.listen(s.node)
+	calls, listening, err := s.node.caller.listen(ctx, s.node)
 	if err != nil {
 		return nil, err
 	}
@@ -101,30 +106,37 @@ func (s *Sender) outwait(ctx context.Context, c *call.Call, id uint64) error {
 
 // passed reports whether every receiver has consumed a message, or never will.
 func (s *Sender) passed(id uint64) bool {
-	return s.words.Settled.Load() > id || s.is(control.StateEnded)
+	return s.unsettled() > id || s.is(control.StateEnded)
 }
 
 // A caller listens for a node's replies, from its first call on.
-type caller struct {
-	mu        sync.Mutex
+type caller struct{ service atomic.Pointer[replyService] }
+
+type replyService struct {
 	calls     *call.Caller
-	listening context.Context // ends with their service, and its cause is why
+	listening context.Context // ends with it, and its cause is why
 }
 
-func (c *caller) listen(n *Node) (*call.Caller, context.Context, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.calls == nil || c.listening.Err() != nil {
-		calls := call.NewCaller(rand.Uint64())
-		replies, err := n.Listen(calls.Service())
-		if err != nil {
-			return nil, nil, err
-		}
-		listening, end := context.WithCancelCause(context.Background())
-		c.calls, c.listening = calls, listening
-		n.spawn(func() { end(dispatch(replies, calls)) })
+// listen holds no lock while it may wait for the daemon, since each call has its own context.
+func (c *caller) listen(ctx context.Context, n *Node) (*call.Caller, context.Context, error) {
+	if s := c.service.Load(); s != nil && s.listening.Err() == nil {
+		return s.calls, s.listening, nil
 	}
-	return c.calls, c.listening, nil
+	calls := call.NewCaller(rand.Uint64())
+	replies, err := n.ListenContext(ctx, calls.Service())
+	if err != nil {
+		return nil, nil, err
+	}
+	listening, end := context.WithCancelCause(context.Background())
+	for next := (&replyService{calls, listening}); ; {
+		if s := c.service.Load(); s != nil && s.listening.Err() == nil { // another call was quicker
+			end(nil)
+			return s.calls, s.listening, replies.Close()
+		} else if c.service.CompareAndSwap(s, next) {
+			n.spawn(func() { end(dispatch(replies, calls)) })
+			return calls, listening, nil
+		}
+	}
 }
 
 // dispatch returns why its receiver has ended. A gap is a lost reply, which its

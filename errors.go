@@ -1,6 +1,7 @@
 package midplane
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -23,9 +24,10 @@ var (
 	ErrWouldBlock = control.ErrWouldBlock
 	// ErrTooLarge means that a message is over a limit. Nothing of it was sent.
 	ErrTooLarge = control.ErrTooLarge
-	// ErrLimit means that the node has as many streams or members as it can.
+	// ErrLimit means that the node has as many streams, members or names as it can.
 	ErrLimit = control.ErrLimit
-	// ErrNameInUse means that the service already has a listener on this node.
+	// ErrNameInUse means that the service already has a listener on this node, and
+	// not both are [AsInstance].
 	ErrNameInUse = control.ErrNameInUse
 	// ErrAddressInUse means that another running processor has this one's address.
 	ErrAddressInUse = control.ErrAddressInUse
@@ -44,8 +46,8 @@ var (
 	// ErrPermission means that this process may not connect to the daemon, or
 	// that the call is only for root and the daemon's user.
 	ErrPermission = control.ErrPermission
-	// ErrDaemonRestarted means that the daemon went away under a node from
-	// [Dial], which says what that costs.
+	// ErrDaemonRestarted means that the daemon is away, or that a sender could not
+	// go on with the next: see [Dial].
 	ErrDaemonRestarted = control.ErrDaemonRestarted
 	// ErrEvicted means that the daemon disconnected this process for good: see
 	// [Node.Evict].
@@ -93,7 +95,7 @@ func (s Shortfall) String() string {
 }
 
 // A GapError tells a receiver, in stream order, of messages that it will not
-// get. It is the one error after which receiving goes on.
+// get. Receiving goes on after it.
 type GapError struct {
 	From        Addr
 	Stream      uint64
@@ -120,6 +122,36 @@ const joinedLate = "they were sent before this receiver joined"
 // receiver has joined midway. It may be so after a restart of its daemon too, but
 // then what it has missed of a stream that it had joined before is another gap.
 func (e *GapError) JoinedLate() bool { return e.First == 1 && e.Reason == joinedLate }
+
+// An EndError tells a receiver [WithEnds] that a stream is over, after its last message
+// and any gap. Receiving goes on after it.
+type EndError struct {
+	From   Addr
+	Stream uint64
+	// Died is set unless the sender closed the stream, or gave up its role by plan.
+	Died bool
+	// MayReturn is set if the sender is only out of reach, and so taken for dead. Should
+	// it come back the stream goes on, and ends once more.
+	MayReturn bool
+}
+
+func (e *EndError) Error() string {
+	switch {
+	case e.MayReturn:
+		return fmt.Sprintf("midplane: the sender at %v is out of reach", e.From)
+	case e.Died:
+		return fmt.Sprintf("midplane: the sender at %v died, or lost its role", e.From)
+	}
+	return fmt.Sprintf("midplane: the sender at %v closed its stream", e.From)
+}
+
+// IsNotice reports whether err is a [*GapError] or an [*EndError], after which
+// receiving goes on.
+func IsNotice(err error) bool {
+	_, gap := errors.AsType[*GapError](err)
+	_, end := errors.AsType[*EndError](err)
+	return gap || end
+}
 
 func idRange(first, last uint64) string {
 	if first == last {

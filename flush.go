@@ -45,14 +45,14 @@ func (s *Sender) stateless() error {
 		return nil
 	}
 	report := s.Stream()
-	if absent := slices.DeleteFunc(report.Members, func(m inspect.Member) bool { return m.Joined || m.Awaited }); len(absent) > 0 {
+	if absent := slices.DeleteFunc(report.Members, func(m inspect.Member) bool { return m.Joined || m.Awaited || m.Returning }); len(absent) > 0 {
 		return notJoined(report.Name, absent, ErrLost)
 	}
 	return nil
 }
 
 func (s *Sender) settled(id uint64) bool {
-	return s.words.Settled.Load() > id && !s.is(control.StateUnread) || s.is(control.StateEnded)
+	return s.unsettled() > id && !s.is(control.StateUnread) || s.is(control.StateEnded)
 }
 
 // abandoned reports whether Close has stopped waiting for the stream.
@@ -61,7 +61,7 @@ func (s *Sender) abandoned() bool { return s.life.Err() != nil && s.is(control.S
 func (s *Sender) askFlush(last uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.words.Flush.Store(max(s.words.Flush.Load(), last+1))
+	s.producer.Flush.Store(max(s.producer.Flush.Load(), last+1))
 }
 
 // Forgive says that the application has dealt with the losses in an error from
@@ -103,6 +103,7 @@ func (s *Sender) Close() (err error) {
 func (s *Sender) close() error {
 	defer s.node.untrack(s)
 	defer s.backend.Close()
+	defer s.spread.close()
 	absent := s.stateless()
 	s.askFlush(s.lastID())
 	s.backend.Shut()
@@ -117,7 +118,7 @@ func (s *Sender) close() error {
 		err = cmp.Or(err, s.snapshots.close())
 	}
 	switch last := s.lastID(); {
-	case s.is(control.StateEnded) || s.words.Settled.Load() > last:
+	case s.is(control.StateEnded) || s.unsettled() > last:
 		if lost := s.losses(last); lost != nil || s.snapshots == nil {
 			return lost
 		}
@@ -164,7 +165,7 @@ func (s *Sender) shortfall(last uint64, cause error) error {
 	report := s.Stream()
 	behind := lostBy(report, last)
 	for _, m := range report.Members {
-		if m.Consumed < last && (m.Joined || report.Kind != inspect.Group) {
+		if m.Consumed < last && (m.Joined || m.Returning || report.Kind != inspect.Group) {
 			behind = append(behind, Shortfall{Addr: m.Addr, First: m.Consumed + 1, Last: last, Reason: cmp.Or(m.Reason, report.Blocked, "not yet")})
 		}
 	}

@@ -50,13 +50,14 @@ func (g *Group) Add(ctx context.Context, members ...Addr) error {
 // awaitJoined waits for those members alone, whoever else is missing.
 func (g *Group) awaitJoined(ctx context.Context, members []Addr) error {
 	for {
-		state := g.words.State.Load()
+		words := g.words.Load()
+		state := words.State.Load()
 		report, shut := g.backend.Report()
 		missing := missingOf(members, report.Members)
 		if shut != nil || len(missing) == 0 {
 			return shut
 		}
-		if err := g.backend.Wait(ctx, func() bool { return g.words.State.Load() != state }); err != nil {
+		if err := g.backend.Wait(ctx, func() bool { return g.words.Load() != words || g.state() != state }); err != nil {
 			return notJoined(report.Name, missing, err)
 		}
 	}

@@ -15,7 +15,8 @@ type Message struct {
 	// it is repeated. Ids count from 1. A datagram's Stream is zero.
 	Stream, ID uint64
 	// From is the sending processor. It sent the message in that Role, Active or
-	// Standby, during the term with that counter.
+	// Standby, during the term with that counter. What is sent [AsProcessor] is never
+	// the active's.
 	From Addr
 	Term uint32
 	Role Role
@@ -49,12 +50,19 @@ func (known *senders) describe(m *Message, e *control.Envelope) (isNew bool) {
 	if !e.Authority.Active {
 		return false
 	}
-	if m.Role = Active; e.Sender == known.latest {
+	if m.Role = Active; e.Sender == known.latest || e.Revived {
 		return false
 	}
 	before := known.byNode[e.From.Node()]
 	known.byNode[e.From.Node()], known.latest = e.Sender, e.Sender
 	return before != 0 && before != e.Sender
+}
+
+func notice(e *control.Envelope) error {
+	if e.Form == control.Gap {
+		return gapError(e)
+	}
+	return &EndError{From: e.From, Stream: e.Stream, Died: e.Reason != wire.ReasonClosed, MayReturn: !e.Final()}
 }
 
 func gapError(e *control.Envelope) error {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
-	"os"
 	"sync"
 	"time"
 
@@ -46,10 +45,7 @@ type Table interface {
 // nothing, and a sender that is ignored is logged by [slog.Default]. A publisher
 // with snapshots displaces one without, and is followed by such only if it resumes.
 func (n *Node) Mirror(ctx context.Context, group string, table Table) error {
-	if err := n.awaitDaemon(ctx); err != nil {
-		return err
-	}
-	live, err := n.openReceiver(control.ReceiverSpec{Name: group, Group: true, Eager: true, Ends: true, PID: os.Getpid()})
+	live, err := n.openReceiver(ctx, control.ReceiverSpec{Name: group, Group: true, Eager: true, Ends: true})
 	if err != nil {
 		return err
 	}
@@ -111,8 +107,8 @@ func (m *mirror) take(batch []Message, by time.Duration) (last Message, err erro
 	}
 	defer cancel()
 	n, err := m.live.Receive(ctx, batch)
-	switch _, noticed := errors.AsType[*GapError](err); {
-	case noticed:
+	switch {
+	case IsNotice(err):
 		notice, place := m.live.lastNotice()
 		if place.inboxID != m.taken.inboxID { // of a new daemon
 			m.Interrupt(clock.Now())
@@ -173,10 +169,7 @@ func (m *mirror) reconcile(taken *Message) {
 
 // load returns nil once the fetch is over.
 func (m *mirror) load(ctx context.Context, f *snapshot.Fetch) error {
-	if err := m.node.awaitDaemon(ctx); err != nil {
-		return err
-	}
-	parts, err := m.node.Listen(f.Service())
+	parts, err := m.node.ListenContext(ctx, f.Service())
 	if err != nil {
 		return err
 	}
@@ -206,10 +199,7 @@ func (m *mirror) ask(ctx context.Context, f *snapshot.Fetch) {
 }
 
 func (m *mirror) request(ctx context.Context, r *snapshot.Request) error {
-	if err := m.node.awaitDaemon(ctx); err != nil {
-		return err
-	}
-	conn, err := m.node.openSender(r.Connection)
+	conn, err := m.node.openSender(ctx, r.Connection)
 	if err != nil {
 		return err
 	}

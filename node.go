@@ -5,13 +5,10 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"os"
 	"slices"
 	"sync"
 
-	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/backend"
-	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/driver"
 	"github.com/midplane-net/midplane/internal/ipc"
 	"github.com/midplane-net/midplane/wire"
@@ -65,55 +62,6 @@ func newNode(b backend.Node, r registry, addr Addr) *Node {
 
 // Addr returns this processor's address.
 func (n *Node) Addr() Addr { return n.addr }
-
-// NewGroup returns a sender whose every message goes to each member's
-// subscribers, and over the wire once. A member is a processor, or a logical
-// node, which stands for those of its processors that are up.
-//
-// The first send waits until every member has a subscriber. From then on the
-// slowest sets the pace, but one that falls silent or stalls is dropped, and
-// rejoins by itself when it is back.
-func (n *Node) NewGroup(name string, members []Addr, options ...Option) (*Group, error) {
-	spec := control.NewSenderSpec(inspect.Group, name)
-	spec.Members = slices.Clone(members)
-	sender, err := n.openSender(spec, options...)
-	if err != nil {
-		return nil, err
-	}
-	return newGroup(sender, members), nil
-}
-
-// Connect returns a sender to a service. If to names a role, the connection
-// follows it through switchovers and takeovers. Messages wait, for the hold
-// time, while nothing listens; what a crashed listener had not consumed goes to
-// the next.
-func (n *Node) Connect(to Addr, service string, options ...Option) (*Sender, error) {
-	spec := control.NewSenderSpec(inspect.Connection, service)
-	spec.Target = to
-	return n.openSender(spec, options...)
-}
-
-// Datagrams returns a sender to a service whose messages may be lost. Flush
-// reports those that never left the card, and nothing reports a later loss. Each
-// must fit in one frame. None arrives twice or out of order.
-func (n *Node) Datagrams(to Addr, service string, options ...Option) (*Sender, error) {
-	spec := control.NewSenderSpec(inspect.Datagram, service)
-	spec.Target = to
-	return n.openSender(spec, options...)
-}
-
-// Subscribe returns a receiver of the groups with that name, from any sender
-// that has this processor as a member. Each subscriber gets every message.
-func (n *Node) Subscribe(group string) (*Receiver, error) {
-	return n.openReceiver(control.ReceiverSpec{Name: group, Group: true, PID: os.Getpid()})
-}
-
-// Listen returns the receiver of a service: of every connection and datagram to
-// this processor, or to whichever role it has at the time. It lasts across
-// changes of role.
-func (n *Node) Listen(service string) (*Receiver, error) {
-	return n.openReceiver(control.ReceiverSpec{Name: service, PID: os.Getpid()})
-}
 
 // SetKeys replaces the keys of a running node. To change a chassis's key with
 // no message lost, take every node from {old} to {old, new}, then every node to

@@ -16,6 +16,7 @@ const (
 	MaxMessage = wire.MaxMessage   // bytes; a datagram must fit in one frame
 	MaxClaim   = control.MaxInline // bytes
 	MaxName    = wire.MaxName      // bytes in the name of a group or a service
+	MaxNames   = control.MaxNames  // on one processor: its listeners, and the groups that it subscribes to
 )
 
 // A Priority ranks streams and messages.
@@ -39,6 +40,7 @@ type Option func(*options)
 type options struct {
 	control.SenderSpec
 	snapshots SnapshotSource
+	quiet     bool  // as in a Sender
 	misfit    error // an option that would do nothing
 }
 
@@ -107,4 +109,35 @@ func WithHoldTime(d time.Duration) Option {
 // begins without the members that are absent for the link tolerance.
 func WithResume() Option {
 	return func(o *options) { o.Resume = true }
+}
+
+// AsProcessor has a sender speak for its processor, and not for the role. It goes on
+// through every switchover and takeover, as a log forwarder should, and nothing orders
+// it with what the mate sends.
+func AsProcessor() Option {
+	return func(o *options) { o.Roleless = true }
+}
+
+// WithoutHold has a connection end, with [ErrLost], as soon as it finds that nothing
+// listens, instead of keeping its messages for the next listener. It is for a service
+// that is already there, and that no other could stand in for.
+func WithoutHold() Option {
+	return func(o *options) {
+		o.only("hold time", inspect.Connection)
+		o.Transient = true
+	}
+}
+
+// A ReceiverOption changes one of a [Receiver]'s defaults.
+type ReceiverOption struct{ change func(*control.ReceiverSpec) }
+
+// WithEnds has a receiver told, by an [*EndError], when each stream is over.
+func WithEnds() ReceiverOption {
+	return ReceiverOption{func(spec *control.ReceiverSpec) { spec.Ends = true }}
+}
+
+// AsInstance lets several listeners on a processor serve one service, if each says so.
+// A connection stays with one of them until that closes.
+func AsInstance() ReceiverOption {
+	return ReceiverOption{func(spec *control.ReceiverSpec) { spec.Shared = true }}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"os"
 	"sync"
 	"sync/atomic"
 
@@ -50,11 +51,15 @@ type Receiver struct {
 	requests requests
 }
 
-func (n *Node) openReceiver(spec control.ReceiverSpec) (*Receiver, error) {
+func (n *Node) openReceiver(ctx context.Context, spec control.ReceiverSpec, options ...ReceiverOption) (*Receiver, error) {
+	for _, option := range options {
+		option.change(&spec)
+	}
+	spec.PID = os.Getpid()
 	if err := spec.Check(); err != nil {
 		return nil, err
 	}
-	b, err := n.backend.OpenReceiver(spec)
+	b, err := n.backend.OpenReceiver(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +68,7 @@ func (n *Node) openReceiver(spec control.ReceiverSpec) (*Receiver, error) {
 	r.ready = func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.inbox.Lapsed.Load() && r.inbox.Renew() {
+		if r.inbox.Lapsed.Load() && r.inbox.Renew(r.consumer.Position()) {
 			r.adoptInbox()
 		}
 		return r.closed.Load() || r.hasItem()
@@ -87,7 +92,7 @@ func (r *Receiver) hasItem() bool { return !r.inbox.Lapsed.Load() && r.consumer.
 // the message in hand stays unconsumed, unless the body has called Ack, or has
 // answered it with Reply.
 //
-// After a [*GapError] the loop goes on. A gap is told once, even if the body then
+// After a [*GapError] or an [*EndError] the loop goes on. Each is told once, even if the body then
 // leaves, unless it panics or calls PutBack. Any other error is the last item.
 func (r *Receiver) Messages(ctx context.Context) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
@@ -172,7 +177,7 @@ func (r *Receiver) PutBack() { r.putBack = true }
 // The messages stay unconsumed until Ack. Senders wait for that, and so does a
 // planned switchover.
 //
-// A [*GapError] comes alone, in its place in the order.
+// A [*GapError] or an [*EndError] comes alone, in its place in the order.
 func (r *Receiver) Receive(ctx context.Context, batch []Message) (int, error) {
 	if err := r.enter(false); err != nil {
 		return 0, err
@@ -330,7 +335,7 @@ func (r *Receiver) beginDelivery() {
 	r.popped, r.gap, r.newSenderAt, r.special = c.Popped, nil, 0, c.Request || r.inbox.Poisons
 	r.current = Message{inboxID: r.inboxID}
 	if c.Form.Notice() {
-		r.gap, r.special = gapError(&c.Envelope), true
+		r.gap, r.special = notice(&c.Envelope), true
 	} else if r.senders.describe(&r.current, &c.Envelope) {
 		r.newSenderAt = c.First
 	}
@@ -370,7 +375,7 @@ func poison(data []byte) {
 }
 
 func (r *Receiver) giveBack() {
-	if r.inbox.Poisons && r.consumer.Form != control.Gap {
+	if r.inbox.Poisons && !r.consumer.Form.Notice() {
 		r.lent = r.lent[:len(r.lent)-1]
 	}
 	r.requests.take(&r.current)

@@ -27,7 +27,7 @@ type replier struct {
 
 type replyConn struct{ *Sender }
 
-func (c replyConn) Progress() (uint64, bool) { return c.words.Settled.Load(), c.is(control.StateShut) }
+func (c replyConn) Progress() (uint64, bool) { return c.unsettled(), c.is(control.StateShut) }
 
 func (c replyConn) Release() { c.closeLater() }
 
@@ -35,7 +35,7 @@ func newReplier(n *Node) *replier {
 	p := &replier{node: n}
 	p.reviews = routine{node: n, period: call.ReviewEvery, task: p.review}
 	p.Connect = func(spec control.SenderSpec) (replyConn, error) {
-		conn, err := n.openSender(spec)
+		conn, err := patiently(func(ctx context.Context) (*Sender, error) { return n.openSender(ctx, spec) })
 		return replyConn{conn}, err
 	}
 	return p

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/backend"
@@ -20,15 +21,16 @@ import (
 // concurrent use.
 //
 // While its processor is active it sends as the active. Once the processor has
-// given up that role it fails with [ErrNotActive].
+// given up that role it fails with [ErrNotActive], unless it is [AsProcessor].
 type Sender struct {
 	node      *Node
 	backend   backend.Sender
-	words     *ring.OutboxWords
+	words     atomic.Pointer[ring.OutboxWords] // each daemon has its own
 	kind      inspect.StreamKind
 	quiet     bool // the node's own, whose losses are not the application's concern
 	snapshots *snapshotter
-	limit     int // on a message's size
+	spread    *spread // of a connection to any instance
+	limit     int     // on a message's size
 
 	// All writing is done under mu, and no waiting. A send that must wait for room, or
 	// a claim, first sets held, which keeps other writers out until it has finished.
@@ -50,8 +52,8 @@ type Sender struct {
 	endLife context.CancelFunc
 }
 
-func (n *Node) openSender(spec control.SenderSpec, changes ...Option) (*Sender, error) {
-	o := options{SenderSpec: spec}
+func (n *Node) openSender(ctx context.Context, spec control.SenderSpec, changes ...Option) (*Sender, error) {
+	o := options{SenderSpec: spec, quiet: spec.Transient}
 	for _, change := range changes {
 		change(&o)
 	}
@@ -63,22 +65,28 @@ func (n *Node) openSender(spec control.SenderSpec, changes ...Option) (*Sender, 
 	if err := cmp.Or(o.misfit, spec.Check()); err != nil {
 		return nil, err
 	}
-	b, err := n.backend.OpenSender(spec)
+	s := &Sender{node: n, kind: spec.Kind, quiet: o.quiet}
+	b, err := n.backend.OpenSender(ctx, spec, (*writer)(s))
 	if err != nil {
 		return nil, err
 	}
-	limit, err := n.messageLimit(&spec)
-	if err != nil {
+	if s.limit, err = n.messageLimit(&spec); err != nil {
 		b.Shut()
 		b.Close()
 		return nil, err
 	}
-	s := &Sender{node: n, backend: b, words: b.Outbox().OutboxWords,
-		kind: spec.Kind, quiet: spec.Transient, limit: limit, producer: handle.NewProducer(b.Outbox())}
+	s.backend = b
 	s.life, s.endLife = context.WithCancel(context.Background())
-	s.hasRoom = func() bool { return s.producer.Fits(s.room) || s.is(control.StateShut) }
+	s.hasRoom = func() bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.mayWrite()
+	}
+	if spec.Target == Any && spec.Prefer.Addr == 0 {
+		s.spread = &spread{spec: spec}
+	}
 	if spec.Snapshots != 0 {
-		if err := s.serveSnapshots(o.snapshots, &spec); err != nil {
+		if err := s.serveSnapshots(ctx, o.snapshots, &spec); err != nil {
 			return nil, errors.Join(err, s.Close())
 		}
 	}
@@ -100,7 +108,21 @@ func (n *Node) messageLimit(spec *control.SenderSpec) (int, error) {
 	return mtu - wire.DatagramOverhead(spec.Name) - wire.PrefixSize, err
 }
 
-func (s *Sender) is(state uint32) bool { return s.words.State.Load()&state != 0 }
+func (s *Sender) state() uint32 { return s.words.Load().State.Load() }
+
+func (s *Sender) is(state uint32) bool { return s.state()&state != 0 }
+
+// unsettled returns the first message that is neither consumed nor written off.
+func (s *Sender) unsettled() uint64 { return s.words.Load().Settled.Load() }
+
+// Wait returns why the sender takes no more messages, once that is so: it has been
+// closed, its role is lost, or whatever else a Send would say.
+func (s *Sender) Wait(ctx context.Context) error {
+	if err := s.backend.Wait(ctx, func() bool { return s.is(control.StateShut) }); err != nil {
+		return err
+	}
+	return s.whyShut()
+}
 
 // Send queues a copy of message, waiting for room if need be. A lone message
 // leaves at once; in a burst, messages share frames. If Send fails, no part of
@@ -271,7 +293,7 @@ func (s *Sender) end(failure error, kick bool) error {
 // written to it, what is settled is where its ids begin.
 func (s *Sender) noteOpen() {
 	if !s.open && s.is(control.StateOpen) {
-		s.open, s.first = true, s.words.Settled.Load()
+		s.open, s.first = true, s.unsettled()
 		s.producer.Last = s.first - 1
 	}
 }
@@ -319,7 +341,7 @@ func (s *Sender) writeChunks(ctx context.Context, message []byte, marking contro
 
 // awaitRoom must be called under mu, which it lets go of while it waits.
 func (s *Sender) awaitRoom(ctx context.Context, room int, kick bool) (err error) {
-	if s.room = room; !s.hasRoom() {
+	if s.room = room; !s.mayWrite() {
 		s.held = true
 		if s.mu.Unlock(); kick {
 			s.backend.Kick()
@@ -332,6 +354,8 @@ func (s *Sender) awaitRoom(ctx context.Context, room int, kick bool) (err error)
 	}
 	return err
 }
+
+func (s *Sender) mayWrite() bool { return s.producer.Fits(s.room) || s.is(control.StateShut) }
 
 func (s *Sender) whyShut() error {
 	if _, err := s.backend.Report(); err != nil {

@@ -55,8 +55,8 @@ type snapshotter struct {
 	stop     context.CancelCauseFunc
 }
 
-func (s *Sender) serveSnapshots(source SnapshotSource, spec *control.SenderSpec) error {
-	requests, err := s.node.Listen(snapshot.Service(spec.Snapshots))
+func (s *Sender) serveSnapshots(ctx context.Context, source SnapshotSource, spec *control.SenderSpec) error {
+	requests, err := s.node.ListenContext(ctx, snapshot.Service(spec.Snapshots))
 	if err != nil {
 		return err
 	}
@@ -170,8 +170,8 @@ func (c *carrier) Release() { c.release() }
 
 func (c *carrier) Progress() (sent, settled uint64, state uint32) {
 	if conn := c.conn.Load(); conn != nil {
-		sent, settled = conn.lastID(), conn.words.Settled.Load()
-		state = conn.words.State.Load()
+		sent, settled = conn.lastID(), conn.unsettled()
+		state = conn.state()
 	}
 	if c.failed.Load() {
 		state |= control.StateEnded
@@ -181,7 +181,7 @@ func (c *carrier) Progress() (sent, settled uint64, state uint32) {
 
 // run has the source review whatever it waits for, as soon as that happens.
 func (c *carrier) run(carrying, sending context.Context) {
-	conn, err := c.group.node.openSender(c.transfer.Connection())
+	conn, err := c.group.node.openSender(carrying, c.transfer.Connection())
 	if err != nil {
 		c.failed.Store(true) // the mirror asks again
 		return

@@ -17,6 +17,9 @@ type Status struct {
 	// NoWitness is set while the mate is silent and the processor does not take
 	// over, because no witness answers either: it may be the one that is cut off.
 	NoWitness bool `json:"no_witness,omitempty"`
+	// Release and Keys are as in a Peer.
+	Release string `json:"release"`
+	Keys    string `json:"keys"`
 	// Transport is "memory", or "AF_XDP" and the mode, as in "AF_XDP (generic)".
 	Transport string  `json:"transport"`
 	Planes    []Plane `json:"planes"`
@@ -53,6 +56,11 @@ type Peer struct {
 	Link string `json:"link"`
 	MAC  string `json:"mac"`
 	MTU  int    `json:"mtu"`
+	// Release is the version of midplane that it runs.
+	Release string `json:"release"`
+	// Keys are the fingerprints of the keys that it accepts, with a space between.
+	// The first seals. A card of 0.1.0 does not tell.
+	Keys string `json:"keys"`
 }
 
 // A StreamKind is "group", "connection" or "datagram".
@@ -110,6 +118,9 @@ type Member struct {
 	Reason string `json:"reason,omitempty"`
 	// Awaited is set while a first send, or an Add, waits for it.
 	Awaited bool `json:"awaited,omitempty"`
+	// Returning is set while its messages are kept for it, after a restart of its
+	// daemon or the sender's.
+	Returning bool `json:"returning,omitempty"`
 	// Sent is the last message that may have reached it.
 	Sent     uint64 `json:"sent"`
 	Received uint64 `json:"received"`

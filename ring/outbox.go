@@ -35,28 +35,48 @@ const shutBit = 1 << 63
 type Outbox struct {
 	*OutboxWords
 	Bytes []byte // a power of two of them
+	// Preface holds the first bytes, if it has any. It lets an outbox begin with more
+	// than its ring could hold.
+	Preface []byte
 }
 
 // NewOutbox returns an outbox in ordinary memory. Its size is a power of two.
-func NewOutbox(size int) Outbox { return Outbox{new(OutboxWords), make([]byte, size)} }
+func NewOutbox(size int) Outbox {
+	return Outbox{OutboxWords: new(OutboxWords), Bytes: make([]byte, size)}
+}
 
-func (o Outbox) from(position uint64) []byte { return o.Bytes[position&uint64(len(o.Bytes)-1):] }
+func (o *Outbox) from(position uint64) []byte {
+	if position < uint64(len(o.Preface)) {
+		return o.Preface[position:]
+	}
+	return o.Bytes[position&uint64(len(o.Bytes)-1):]
+}
+
+// ReadAt fills b with the bytes from a position on.
+func (o *Outbox) ReadAt(b []byte, position uint64) {
+	for done := 0; done < len(b); {
+		done += copy(b[done:], o.from(position+uint64(done)))
+	}
+}
+
+// WriteAt puts b at a position.
+func (o *Outbox) WriteAt(b []byte, position uint64) {
+	for done := 0; done < len(b); {
+		done += copy(o.from(position+uint64(done)), b[done:])
+	}
+}
 
 // A Writer is the application's side of an [Outbox].
 type Writer struct {
 	Outbox
 	published, written uint64
-	limit              uint64 // of written, when the tail was last read
 }
 
-// Fits reports whether there is room to write n bytes.
-func (w *Writer) Fits(n int) bool {
-	if w.written+uint64(n) <= w.limit {
-		return true
-	}
-	w.limit = w.tail.Load() + uint64(len(w.Bytes))
-	return w.written+uint64(n) <= w.limit
-}
+// Written returns the position of the next byte.
+func (w *Writer) Written() uint64 { return w.written }
+
+// Limit returns the position up to which there is room.
+func (w *Writer) Limit() uint64 { return w.tail.Load() + uint64(len(w.Bytes)) }
 
 // Contiguous returns the memory of the next n bytes, which must fit, or nil if
 // they wrap around. Advance makes them count as written.
@@ -72,8 +92,7 @@ func (w *Writer) Advance(n int) { w.written += uint64(n) }
 
 // Write appends b, which must fit.
 func (w *Writer) Write(b []byte) {
-	n := copy(w.from(w.written), b)
-	copy(w.Bytes, b[n:])
+	w.WriteAt(b, w.written)
 	w.Advance(len(b))
 }
 
@@ -107,7 +126,7 @@ type Reader struct {
 func (r *Reader) Refresh() bool { return r.shut || r.accept(r.head.Load()) }
 
 func (r *Reader) accept(head uint64) bool {
-	if head < r.end || head-r.position > uint64(len(r.Bytes)) {
+	if head < r.end || head > max(r.position, uint64(len(r.Preface)))+uint64(len(r.Bytes)) {
 		return false
 	}
 	r.end = head
@@ -137,10 +156,7 @@ func (r *Reader) Peek(scratch []byte) []byte {
 }
 
 // CopyTo fills b from the unread bytes, of which there must be enough.
-func (r *Reader) CopyTo(b []byte) {
-	n := copy(b, r.from(r.position))
-	copy(b[n:], r.Bytes)
-}
+func (r *Reader) CopyTo(b []byte) { r.ReadAt(b, r.position) }
 
 // Skip counts n bytes as read.
 func (r *Reader) Skip(n int) { r.position += uint64(n) }

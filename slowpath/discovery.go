@@ -129,8 +129,10 @@ func (p *Path) Hello(sender *control.Peer, h *wire.Hello, seq wire.Seq) {
 			p.Counters.DroppedReplayed++
 			return
 		}
-		known.Endpoints, known.MTU = sender.Endpoints, sender.MTU
-		p.links.heard(known)
+		known.Endpoints, known.MTU, known.Keys = sender.Endpoints, sender.MTU, sender.Keys
+		if p.links.heard(known); h.Names > known.Names.Version { // it may take them for confirmed
+			p.names.confirm(known)
+		}
 		p.routes.observe(known, h.Status, p.Uses(control.ByHello))
 		if h.Status.Role.HoldsTerm() && h.Status.Term < known.Route.Term { // with no link, nothing else would tell it
 			p.CorrectRole(known)

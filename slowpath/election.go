@@ -153,6 +153,9 @@ func (e *election) standBy(why string) {
 // learn takes word of a term of this logical node.
 func (e *election) learn(term wire.Term, holderLive bool) {
 	status := e.Self.Status
+	if term.HeldBy(e.Addr.Mate()) && term <= lastTerm {
+		e.MateTerm = max(e.MateTerm, term.Counter())
+	}
 	if term <= status.Term || term > lastTerm {
 		return
 	}

@@ -43,6 +43,7 @@ type link struct {
 	retry       control.Retry
 	owesRestore bool
 	wanted      bool // it is opened again whenever it breaks
+	reader      reader
 
 	heard  uint64 // the peer's count at the last tick
 	silent int    // ticks
@@ -105,16 +106,18 @@ func (ls *links) heard(peer *control.Peer) {
 	peer.Up = true
 	l.retry, ls.retryAt = control.Retry{}, ls.Now
 	ls.event(inspect.PeerUp, peer, "")
+	ls.names.peerChanged(l)
 	ls.Fast.PeerChanged(peer)
 }
 
 // lose notes that a peer is no longer there.
 func (ls *links) lose(peer *control.Peer, why string) {
+	l := ls.byAddr[peer.Addr]
 	if peer.Up {
 		peer.Up = false
 		ls.event(inspect.PeerDown, peer, why)
+		ls.names.peerChanged(l)
 	}
-	l := ls.byAddr[peer.Addr]
 	ls.unlink(l, why)
 	if peer.Gone || !l.wanted {
 		l.state = unlinked

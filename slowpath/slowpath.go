@@ -4,6 +4,7 @@
 //	discovery.go   finds processors, and trusts them once they answer a challenge
 //	link.go        sets up links, keeps them alive and breaks them
 //	route.go       tracks which processor of each logical node to send to
+//	names.go       keeps the directory of who receives what
 //	prober.go      tells whether one processor is alive
 //	election.go    holds this processor's role and term
 //	matewatch.go   watches the mate, and decides on a takeover
@@ -38,6 +39,7 @@ type Path struct {
 	discovery  discovery
 	links      links
 	routes     routes
+	names      names
 	election   election
 	mateWatch  mateWatch
 	witness    witness
@@ -58,6 +60,7 @@ func New(env *control.Env) *Path {
 	p.discovery = discovery{Path: p, nonce: p.nonce()}
 	p.links = links{Path: p, byAddr: map[wire.Addr]*link{}, retryAt: control.Never}
 	p.routes = routes{Path: p}
+	p.names = names{Path: p, retryAt: control.Never}
 	p.election = election{Path: p, turnAt: env.Now}
 	p.mateWatch = mateWatch{Path: p}
 	p.witness = witness{Path: p}
@@ -87,6 +90,7 @@ func (p *Path) Run() {
 	p.discovery.run()
 	p.links.run()
 	p.routes.run()
+	p.names.run()
 	p.switchover.run()
 	p.election.run()
 	p.mateWatch.run()
@@ -95,7 +99,7 @@ func (p *Path) Run() {
 
 // Deadline returns when Run is next due.
 func (p *Path) Deadline() time.Duration {
-	return min(p.tickAt, p.discovery.deadline(), p.links.retryAt, p.routes.deadline(),
+	return min(p.tickAt, p.discovery.deadline(), p.links.retryAt, p.names.retryAt, p.routes.deadline(),
 		p.election.deadline(), p.mateWatch.deadline(), p.witness.deadline(), p.switchover.deadline())
 }
 
@@ -110,6 +114,10 @@ func (p *Path) Record(from *control.Peer, record wire.Record) {
 		p.signalled(from, r)
 	case *wire.Join:
 		p.routes.observe(from, r.Status, true)
+	case *wire.Names:
+		p.names.told(from, r)
+	case *wire.NamesAck:
+		p.names.confirmed(from, r.Version)
 	case *wire.Handover:
 		if from.Addr == p.Addr.Mate() {
 			p.routes.observe(from, r.Status, true)
@@ -257,10 +265,12 @@ func (p *Path) event(kind inspect.EventKind, about *control.Peer, reason string)
 func (p *Path) DescribePeers() []inspect.Peer {
 	peers := []inspect.Peer{}
 	for _, l := range p.links.all {
+		release, keys := l.peer.Describe()
 		peers = append(peers, inspect.Peer{
 			Addr: l.peer.Addr, Incarnation: hex.EncodeToString(l.peer.Incarnation[:8]),
 			Up: l.peer.Up, Role: l.peer.Status.Role, Term: l.peer.Status.Term.Counter(),
 			Link: linkStateNames[l.state], MAC: p.Wire.Name(l.peer.Endpoints), MTU: l.peer.MTU,
+			Release: release, Keys: keys,
 		})
 	}
 	return peers

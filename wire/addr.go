@@ -20,8 +20,15 @@ const (
 	sideStandby = 4
 )
 
+// Any stands for whichever processor has an instance of a service. It is written
+// "any", is not Valid, and is never on the wire as a stream's target.
+const Any Addr = 5
+
 // ParseAddr reads an address in any form that [Addr.String] writes.
 func ParseAddr(text string) (Addr, error) {
+	if text == "any" {
+		return Any, nil
+	}
 	parts := strings.Split(text, ".")
 	if len(parts) == 2 {
 		parts = append(parts, "active")
@@ -71,6 +78,9 @@ func (a Addr) Mate() Addr { return a ^ 3 }
 func (a Addr) Processors() [2]Addr { return [2]Addr{a.WithSide(1), a.WithSide(2)} }
 
 func (a Addr) String() string {
+	if a == Any {
+		return "any"
+	}
 	node := fmt.Sprintf("%d.%d", a>>24, uint16(a>>8))
 	switch a.Side() {
 	case sideActive:

@@ -20,11 +20,24 @@ type Hello struct {
 	// HangMillis is the sender's hang timeout, which its watchers must allow it.
 	HangMillis uint32
 	Abilities  Abilities
+	// Names is the version of the sender's part of the directory.
+	Names   uint32
+	Release string
+	Keys    []Fingerprint // the first seals
 }
 
 // Abilities has a bit for each feature that not every release has, and that a
-// peer must know of before it counts on it. None is assigned yet.
+// peer must know of before it counts on it.
 type Abilities uint64
+
+// The abilities.
+const (
+	CanName    Abilities = 1 << iota // it keeps the directory
+	CanRevive                        // it knows a stream again by its [Origin]
+	CanInspect                       // it describes itself to other cards
+
+	AllAbilities = CanInspect<<1 - 1
+)
 
 func (h *Hello) fields(c *codec) {
 	c.array(h.Incarnation[:])
@@ -36,6 +49,11 @@ func (h *Hello) fields(c *codec) {
 	h.Status.fields(c)
 	number(c, &h.HangMillis)
 	added(c, &h.Abilities, number)
+	added(c, &h.Names, number)
+	added(c, &h.Release, (*codec).text)
+	added(c, &h.Keys, func(c *codec, keys *[]Fingerprint) {
+		list(c, keys, func(key *Fingerprint, c *codec) { number(c, key) })
+	})
 }
 
 // Put writes h into its place in body, and returns where it ends.

@@ -38,11 +38,13 @@ const (
 	TypeHistory
 	TypeHoldings
 	TypeFetch
+	TypeNames
+	TypeNamesAck
 	recordTypes
 )
 
 func (t RecordType) String() string {
-	return enumName([]string{"", "signal", "handover", "join", "ack", "nak", "poll", "leave", "end", "invite", "tail", "history", "holdings", "fetch"}, t)
+	return enumName([]string{"", "signal", "handover", "join", "ack", "nak", "poll", "leave", "end", "invite", "tail", "history", "holdings", "fetch", "names", "names-ack"}, t)
 }
 
 // Commutes reports whether records of this type may overtake each other. They
@@ -68,6 +70,8 @@ func (*Tail) Type() RecordType     { return TypeTail }
 func (*History) Type() RecordType  { return TypeHistory }
 func (*Holdings) Type() RecordType { return TypeHoldings }
 func (*Fetch) Type() RecordType    { return TypeFetch }
+func (*Names) Type() RecordType    { return TypeNames }
+func (*NamesAck) Type() RecordType { return TypeNamesAck }
 
 var newRecord = [recordTypes]func() Record{
 	TypeSignal:   func() Record { return new(Signal) },
@@ -83,6 +87,8 @@ var newRecord = [recordTypes]func() Record{
 	TypeHistory:  func() Record { return new(History) },
 	TypeHoldings: func() Record { return new(Holdings) },
 	TypeFetch:    func() Record { return new(Fetch) },
+	TypeNames:    func() Record { return new(Names) },
+	TypeNamesAck: func() Record { return new(NamesAck) },
 }
 
 // A RecordWriter writes records without allocating. Its zero value is ready.

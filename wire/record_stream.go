@@ -73,7 +73,25 @@ type Join struct {
 	Follows, Resumed uint64
 	// Snapshots, unless zero, names the service that gives the group's state.
 	Snapshots uint64
+
+	// Origin, unless zero, says that the stream may outlive its sender's incarnation,
+	// and names it in each of its lives.
+	Origin Origin
+	// Instance is the version of the listing of the listener that is preferred.
+	Instance uint32
+	// Subscribers is how many a member had when it, or the sender, restarted. It
+	// refuses the session until it has as many again.
+	Subscribers uint8
 }
+
+// An Origin is the incarnation and the lane in which a stream began.
+type Origin struct {
+	Sender Tag
+	Lane   Lane
+}
+
+// ID returns what applications call the stream.
+func (o Origin) ID() uint64 { return uint64(o.Sender) + uint64(o.Lane) }
 
 // Replays reports whether the session begins with messages that were sent before.
 func (j *Join) Replays() bool { return j.Sent > j.Start }
@@ -102,6 +120,10 @@ func (j *Join) fields(c *codec) {
 	number(c, &j.Follows)
 	number(c, &j.Resumed)
 	number(c, &j.Snapshots)
+	added(c, &j.Origin.Sender, number)
+	added(c, &j.Origin.Lane, number)
+	added(c, &j.Instance, number)
+	added(c, &j.Subscribers, number)
 }
 
 // A Range is Count frames from First on.
@@ -158,6 +180,10 @@ type Ack struct {
 	// LateMicros is the longest that the member has allowed for frames that are
 	// overtaken. When it rises, some that it asked for were not lost.
 	LateMicros uint16
+	// Subscribers is how many applications get a group there. Returns is set if they
+	// would all outlive a restart of the member.
+	Subscribers uint8
+	Returns     bool
 }
 
 // Stuck reports whether the member has the frame at Limit, but no memory for
@@ -176,6 +202,8 @@ func (a *Ack) fields(c *codec) {
 	list(c, &a.Ranges, (*Range).fields)
 	added(c, &a.Unread, (*codec).flag)
 	added(c, &a.LateMicros, number)
+	added(c, &a.Subscribers, number)
+	added(c, &a.Returns, (*codec).flag)
 }
 
 // A Nak asks for missing frames.
@@ -233,6 +261,7 @@ const (
 	ReasonAbandoned
 	ReasonExpired
 	ReasonTooLarge // of a datagram; it is never sent
+	ReasonDied     // of a notice to an application; nor is this
 )
 
 func (r Reason) String() string {
@@ -256,6 +285,7 @@ func (r Reason) String() string {
 		ReasonAbandoned:  "one of its subscribers stalled or closed",
 		ReasonExpired:    "the sender's hold time ran out",
 		ReasonTooLarge:   "too large for its MTU",
+		ReasonDied:       "the sender died, or lost its role",
 	}, r)
 }
 
@@ -285,6 +315,8 @@ type End struct {
 	Next   uint64 // the member was due every message below it
 	// Ragged is set if a closed group's members may have different frames.
 	Ragged bool
+	// Died is set if it was not the application that closed the stream.
+	Died bool
 }
 
 func (e *End) fields(c *codec) {
@@ -292,6 +324,7 @@ func (e *End) fields(c *codec) {
 	number(c, &e.Reason)
 	number(c, &e.Next)
 	c.flag(&e.Ragged)
+	added(c, &e.Died, (*codec).flag)
 }
 
 // An Invite says that an application now receives under a name, so that

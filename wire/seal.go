@@ -15,6 +15,17 @@ type Key [32]byte
 // like any others, which catches damage, but their payloads stay readable.
 var InsecureKey = Key([]byte("midplane: this key is no secret."))
 
+// A Fingerprint tells keys apart, and reveals nothing of them.
+type Fingerprint uint32
+
+// Fingerprints returns those of keys.
+func Fingerprints(keys []Key) (all []Fingerprint) {
+	for _, key := range keys {
+		all = append(all, Fingerprint(binary.BigEndian.Uint32(must(hkdf.Key(sha256.New, key[:], nil, "midplane fingerprint 1", 4)))))
+	}
+	return all
+}
+
 // An Incarnation is drawn at random each time that a processor starts.
 type Incarnation [16]byte
 

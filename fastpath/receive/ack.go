@@ -190,6 +190,7 @@ func (s *stream) sendAck(limit wire.Seq, consumed uint64) {
 		Abandoned: s.abandoned, Keeping: s.reminding, Slowest: uint32(s.slowestPID()),
 		Unread: s.unread(), LateMicros: uint16(s.reordering.longest.Microseconds()),
 	}
+	s.told.Subscribers, s.told.Returns = s.subscribers()
 	ranges := s.strays(side.ack.Ranges[:0])
 	side.ack = s.told
 	side.ack.Ranges = ranges
@@ -211,6 +212,17 @@ func (s *stream) consumedByAll() uint64 {
 		}
 	}
 	return max(mark, s.terms.Start)
+}
+
+// subscribers counts those of a group, and reports whether all outlive their daemon.
+func (s *stream) subscribers() (count uint8, returns bool) {
+	returns = s.isGroup()
+	for _, f := range s.feeds {
+		if f.attached && s.isGroup() {
+			count, returns = count+1, returns && f.receiver.spec.Returns
+		}
+	}
+	return count, returns
 }
 
 func (s *stream) slowestPID() (pid int) {

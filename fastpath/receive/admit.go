@@ -1,6 +1,8 @@
 package receive
 
 import (
+	"cmp"
+	"math"
 	"slices"
 
 	"github.com/midplane-net/midplane/fastpath/recovery"
@@ -11,15 +13,20 @@ import (
 // offered accepts or refuses a session.
 func (side *Side) offered(from *control.Peer, j *wire.Join) {
 	key := streamKey{from.Incarnation.Tag(), j.Lane}
-	s, n := side.byKey[key], side.names[nameKey{j.Name, j.Group != 0}]
-	if s != nil && j.Epoch <= s.terms.Epoch { // the answer was lost
+	origin := cmp.Or(j.Origin, wire.Origin{Sender: key.sender, Lane: key.lane})
+	s := cmp.Or(side.byKey[key], side.byOrigin[origin])
+	switch {
+	case s == nil:
+	case s.key == key && j.Epoch <= s.terms.Epoch: // the answer was lost
 		s.owe()
 		return
-	}
-	if s != nil && !from.Fenced(j.Authority) {
+	case s.key != key && !s.precedes(from, j):
+		return
+	case !from.Fenced(j.Authority) && (s.key == key || s.session != frozen):
 		s.leave(wire.ReasonRemoved)
 		s.owed = false
 	}
+	n := side.nameFor(j, s)
 	reason := side.objection(from, j, s, n)
 	switch {
 	case reason == wire.ReasonWrongRole || reason == wire.ReasonFenced:
@@ -37,20 +44,58 @@ func (side *Side) offered(from *control.Peer, j *wire.Join) {
 		reason = wire.ReasonFull
 	case s == nil:
 		n.succeed(from, j)
-		s = side.newStream(from, key)
+		s = side.newStream(origin)
 		fallthrough
 	default:
+		s.rekey(from, key)
 		s.join(n, j)
 		return
 	}
 	side.Wire.Send(from, &wire.Leave{Session: j.Session, Reason: reason, Refused: true})
 }
 
-func (side *Side) newStream(from *control.Peer, key streamKey) *stream {
-	s := &stream{side: side, peer: from, key: key, budget: side.Budget, consumed: 1}
+func (side *Side) newStream(origin wire.Origin) *stream {
+	s := &stream{side: side, origin: origin, budget: side.Budget, consumed: 1}
 	s.account, s.timer.Fire = side.Budget.NewAccount(s.waitsForApplication), s.touch
-	side.streams, side.byKey[key] = append(side.streams, s), s
+	side.streams, side.byOrigin[origin] = append(side.streams, s), s
 	return s
+}
+
+// precedes reports whether j offers a later life of the stream.
+func (s *stream) precedes(from *control.Peer, j *wire.Join) bool {
+	return s.durable() && from.Addr == s.peer.Addr && (from != s.peer || j.Lane > s.key.lane)
+}
+
+// rekey has the stream take the frames of its present life.
+func (s *stream) rekey(from *control.Peer, key streamKey) {
+	if side := s.side; s.key != key {
+		delete(side.byKey, s.key)
+		s.furthest, s.told = max(s.furthest, s.whole()), wire.Ack{}
+		side.byKey[key], side.latest = s, nil
+	}
+	s.peer, s.key = from, key
+}
+
+// nameFor returns who is to get a stream, or nil. A connection stays with its instance.
+// Failing that it goes to the one that it prefers, or to the one with the fewest streams.
+func (side *Side) nameFor(j *wire.Join, s *stream) *name {
+	all := side.names[nameKey{j.Name, j.Group != 0}]
+	if s != nil && slices.Contains(all, s.name) {
+		return s.name
+	}
+	if len(all) == 0 {
+		return nil
+	}
+	load := func(n *name) int {
+		switch {
+		case n.clogged():
+			return math.MaxInt
+		case n.listing.Version == j.Instance:
+			return -1
+		}
+		return len(n.receivers[0].feeds)
+	}
+	return slices.MinFunc(all, func(a, b *name) int { return cmp.Compare(load(a), load(b)) })
 }
 
 // objection returns why an offer must be refused, if it must.
@@ -59,13 +104,13 @@ func (side *Side) objection(from *control.Peer, j *wire.Join, s *stream, n *name
 	case j.AckVersion < 1:
 		return wire.ReasonVersion
 	case j.FrameFirst == 0 || j.FrameFirst > j.Start || j.Lost > j.Start || j.Group > wire.MaxGroupID || (j.Group == 0) == (j.Target == 0),
-		s != nil && (s.terms.Name != j.Name || s.terms.Target != j.Target || s.terms.Group != j.Group):
+		s != nil && (s.terms.Name != j.Name || s.terms.Target != j.Target || s.isGroup() != (j.Group != 0) || s.key.lane == j.Lane && s.peer == from && s.terms.Group != j.Group):
 		return wire.ReasonMalformed
 	case from.Fenced(j.Authority):
 		return wire.ReasonFenced
 	case j.Group == 0 && (!side.serves(j.Target) || j.Target == side.Addr.Node() && j.TargetTerm > side.Self.Status.Term):
 		return wire.ReasonWrongRole
-	case n == nil:
+	case n == nil || len(n.receivers) < int(j.Subscribers):
 		return wire.ReasonNoReceiver
 	case s != nil:
 		return s.objection()
@@ -80,6 +125,8 @@ func (side *Side) objection(from *control.Peer, j *wire.Join, s *stream, n *name
 // objection refuses another session while applications are busy with the last.
 func (s *stream) objection() wire.Reason {
 	switch {
+	case s.session == frozen:
+		return wire.ReasonBusy
 	case !s.isGroup():
 		if len(s.feeds) > 0 && s.feeds[0].revoked && s.feeds[0].pending > 0 {
 			return wire.ReasonBusy
@@ -105,7 +152,7 @@ func (side *Side) unfinished(from *control.Peer, j *wire.Join) bool {
 func (side *Side) evict() bool {
 	i := slices.IndexFunc(side.streams, func(s *stream) bool { return !s.peer.Up && s.session == left })
 	if i >= 0 {
-		side.streams[i].forget()
+		side.streams[i].forget(true)
 	}
 	return i >= 0
 }

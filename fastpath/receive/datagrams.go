@@ -28,10 +28,10 @@ func (side *Side) Datagrams(from *control.Peer, d *wire.Datagram, frame ring.Fra
 		side.Slow.CorrectRole(from)
 	case service == nil:
 		side.dropDatagrams(from.Addr, d.Service, count, wire.ReasonNoReceiver)
-	case !service.receivers[0].hasRoomForDatagrams():
+	case !service[0].receivers[0].hasRoomForDatagrams():
 		side.dropDatagrams(from.Addr, d.Service, count, wire.ReasonBusy)
 	default:
-		service.receivers[0].datagrams.push(&control.Delivery{Data: payload, Envelope: control.Envelope{
+		service[0].receivers[0].loose.push(&control.Delivery{Data: payload, Envelope: control.Envelope{
 			Sender: from.Incarnation.Tag(), From: from.Addr, Authority: d.Authority, Target: d.Target,
 			First: d.First, End: d.First + uint64(count), Count: uint32(count), Datagram: true,
 		}}, storage{frame: frame})
@@ -39,7 +39,7 @@ func (side *Side) Datagrams(from *control.Peer, d *wire.Datagram, frame ring.Fra
 }
 
 func (r *Receiver) hasRoomForDatagrams() bool {
-	budget, held := r.side.Budget, r.datagrams.frames
+	budget, held := r.side.Budget, r.loose.frames
 	return budget.Overdraft() < maxOverdraft && held < min(budget.FrameShare(held, 0), wire.MaxWindow)
 }
 

@@ -19,7 +19,6 @@ type ending struct {
 	// applications are told that any later message may be missing.
 	inDoubt    bool
 	unlinkedAt time.Duration
-	endTold    bool
 	lastWord   *wire.End // of the sender of a frozen stream
 }
 
@@ -28,7 +27,7 @@ func (side *Side) ended(from *control.Peer, e *wire.End) {
 	key, closed := streamKey{from.Incarnation.Tag(), e.Lane}, e.Reason == wire.ReasonClosed
 	side.Wire.Send(from, &wire.Leave{Session: e.Session, Reason: wire.ReasonUnknown})
 	if closed {
-		delete(side.inherited, key)
+		delete(side.inherited, wire.Origin{Sender: key.sender, Lane: key.lane})
 	}
 	s := side.byKey[key]
 	if s == nil || !closed && e.Epoch < s.terms.Epoch {
@@ -50,7 +49,7 @@ func (side *Side) ended(from *control.Peer, e *wire.End) {
 	}
 	s.leave(e.Reason)
 	if s.owed = false; closed {
-		s.forget()
+		s.forget(e.Died)
 	}
 }
 
@@ -79,35 +78,45 @@ func (s *stream) reportLoss(reason wire.Reason, next uint64) {
 		if next > s.terms.Start {
 			f.missedUpTo(next)
 		}
-		f.receiver.histories.Skip(s.peer.Addr.Node(), s.key.id(), f.next)
+		f.receiver.histories.Skip(s.peer.Addr.Node(), s.origin.ID(), f.next)
 	}
 }
 
 // loseSender follows the break of its link. A connection goes nowhere without its
 // listener, so a silent sender is taken for dead unless nobody else is heard either.
+// A daemon that stops leaves its durable streams unfinished.
 func (s *stream) loseSender() {
-	if s.session.live() && !s.peer.Gone {
-		s.inDoubt = s.isGroup() || s.side.Slow.Alone()
+	if s.session.live() {
+		s.inDoubt = s.isGroup() && (s.durable() || !s.peer.Gone) || !s.peer.Gone && s.side.Slow.Alone()
 	}
 	s.unlinkedAt = s.side.Now
-	if s.freeze(wire.ReasonSilent); s.session == frozen {
-		return
-	}
-	s.tellEnd(wire.ReasonSilent)
-	if s.touch(); s.peer.Gone && !s.inDoubt {
-		s.forget()
+	if s.freeze(wire.ReasonSilent); s.session != frozen {
+		s.tellLost(wire.ReasonSilent)
+		s.touch()
 	}
 }
 
 // awaitSender returns when a stream that has no link is next due.
 func (s *stream) awaitSender() time.Duration {
-	if at := s.unlinkedAt + doubtTime*s.side.LinkTolerance; s.inDoubt && s.side.Now < at {
-		return at
+	side, due := s.side, control.Never
+	passed := func(wait time.Duration) bool {
+		if at := s.unlinkedAt + wait; side.Now < at {
+			due = min(due, at)
+			return false
+		}
+		return true
 	}
-	if s.reportDoubt(); s.peer.Gone {
-		s.forget()
+	if s.durable() && passed(side.Grace()) {
+		s.tellLost(wire.ReasonSilent)
 	}
-	return control.Never
+	if s.inDoubt && !passed(doubtTime*side.LinkTolerance) {
+		return due
+	}
+	if s.reportDoubt(); s.peer.Gone && (!s.durable() || passed(control.Linger*side.LinkTolerance)) {
+		s.forget(true)
+		return control.Never
+	}
+	return due
 }
 
 // succeed settles the doubts about a logical node's earlier streams, as it offers a
@@ -117,7 +126,7 @@ func (n *name) succeed(from *control.Peer, j *wire.Join) {
 		for _, f := range r.feeds {
 			switch old := f.stream; {
 			case old.session != left || old.peer.Route != from.Route:
-			case j.Follows != 0 && old.authority.Active && (old.key.id() == j.Follows || old.authority.Term < j.Term || !old.peer.Linked):
+			case j.Follows != 0 && old.authority.Active && (old.origin.ID() == j.Follows || old.authority.Term < j.Term || !old.peer.Linked):
 				old.inDoubt, old.reason = false, wire.ReasonFenced
 				old.touch()
 			case !old.peer.Linked:
@@ -138,15 +147,28 @@ func (s *stream) reportDoubt() {
 	s.inDoubt = false
 }
 
-// tellEnd tells the subscribers that ask, once a session, that its sender is lost,
-// and last of all that the stream is over.
-func (s *stream) tellEnd(reason wire.Reason) {
+// tellLost tells the applications that ask, once a session, that its sender is lost. If
+// that is only a daemon, they hear of it when the next has had time to take the stream
+// up, unless they are eager.
+func (s *stream) tellLost(reason wire.Reason) {
+	restarting := s.peer.Gone && (!s.durable() || s.side.Now < s.unlinkedAt+s.side.Grace())
 	for _, f := range s.feeds {
-		if s.isGroup() && (!s.endTold || reason == wire.ReasonClosed) && f.receiver.spec.Ends {
-			f.notify(control.End, f.next, reason)
+		if !f.endTold && (!restarting || f.receiver.spec.Eager) {
+			f.endTold = true
+			f.mark(control.End, reason)
 		}
 	}
-	s.endTold = true
+}
+
+// tellOver tells them, last of all, how the stream has ended.
+func (s *stream) tellOver(died bool) {
+	reason := wire.ReasonClosed
+	if died {
+		reason = wire.ReasonDied
+	}
+	for _, f := range s.feeds {
+		f.mark(control.End, reason)
+	}
 }
 
 func (s *stream) event(reason string) {

@@ -15,13 +15,14 @@ const maxNotices = 16
 
 // A feed is one stream as one application gets it.
 type feed struct {
-	stream   *stream // nil for datagrams
+	stream   *stream // nil for what is loose
 	receiver *Receiver
 	// attached is set while it gets the stream's messages, and holds the stream
 	// back. A subscriber that stalls beside others is detached until it catches up.
 	attached bool
 	// revoked is set once messages were taken back, so that next is too far on.
 	revoked bool
+	endTold bool // that this session's sender is lost
 
 	next       uint64 // the message that it is due next
 	consumed   uint64 // the first message that it has not consumed
@@ -65,7 +66,7 @@ func (f *feed) idleFor() time.Duration {
 // rejoin begins a group's session for the subscriber.
 func (f *feed) rejoin() {
 	s := f.stream
-	if next := f.receiver.histories.Follow(s.peer.Addr.Node(), s.key.id(), &s.terms); f.next == 1 {
+	if next := f.receiver.histories.Follow(s.peer.Addr.Node(), s.origin.ID(), &s.terms); f.next == 1 {
 		f.next, f.consumed = next, next
 	}
 	if f.mayRejoin() && !f.shunned() {
@@ -87,6 +88,7 @@ func (f *feed) resume() {
 	if terms := &f.stream.terms; terms.Lost != 0 && f.next < terms.Start { // no message may follow
 		f.missedUpTo(terms.Start)
 	}
+	f.mark(control.Begin, wire.ReasonNone)
 }
 
 // attach has a subscriber get a group's messages from the next one on. It is told
@@ -95,8 +97,9 @@ func (f *feed) attach() {
 	f.attached = true
 	if next := f.stream.whole(); f.receiver.spec.Eager {
 		f.notify(control.Gap, max(next, f.next), f.gapReason)
-	} else if f.missedUpTo(next); f.receiver.spec.Ends {
-		f.notify(control.Begin, f.next, wire.ReasonNone)
+	} else {
+		f.missedUpTo(next)
+		f.mark(control.Begin, wire.ReasonNone)
 	}
 }
 
@@ -138,6 +141,23 @@ func (f *feed) missedUpTo(id uint64) {
 		f.notify(control.Gap, id, f.gapReason)
 	}
 	f.gapReason = wire.ReasonNone
+}
+
+// mark tells an application that asks that a session begins or ends. A connection's
+// markers are no part of its feed, which may be taken back.
+func (f *feed) mark(form control.Form, reason wire.Reason) {
+	s, r := f.stream, f.receiver
+	switch {
+	case !r.spec.Returns && (form == control.Begin || !r.spec.Ends):
+	case s.isGroup():
+		f.notify(form, f.next, reason)
+	default:
+		marker := control.Delivery{Envelope: s.envelope(f.next, f.next)}
+		marker.Form, marker.Count, marker.Reason, marker.Authority, marker.Target = form, 1, reason, s.authority, s.side.Addr
+		if marker.Final() || r.markers < maxMarkers {
+			r.loose.push(&marker, storage{})
+		}
+	}
 }
 
 func (f *feed) notify(form control.Form, end uint64, reason wire.Reason) {

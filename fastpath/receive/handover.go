@@ -13,9 +13,9 @@ import (
 // A handover is what lets a switchover move the connections to a role with no repeat.
 type handover struct {
 	quiesced  bool
-	inHand    int                     // revoked items that an application had already begun
-	inherited map[streamKey]wire.Mark // from the mate
-	auditAt   time.Duration           // of those marks
+	inHand    int                       // revoked items that an application had already begun
+	inherited map[wire.Origin]wire.Mark // from the mate
+	auditAt   time.Duration             // of those marks
 }
 
 // serves reports whether what is addressed to target is now for this processor.
@@ -56,14 +56,14 @@ func (side *Side) Revoke() {
 func (side *Side) Marks() []wire.Mark {
 	marks := maps.Clone(side.inherited)
 	for _, s := range side.streams {
-		if s.forRole() && s.terms.Epoch > marks[s.key].Epoch {
-			marks[s.key] = s.mark()
+		if s.forRole() && s.terms.Epoch > marks[s.origin].Epoch {
+			marks[s.origin] = s.mark()
 		}
 	}
 	return inOrder(marks)
 }
 
-func inOrder(marks map[streamKey]wire.Mark) []wire.Mark {
+func inOrder(marks map[wire.Origin]wire.Mark) []wire.Mark {
 	return slices.SortedFunc(maps.Values(marks), func(a, b wire.Mark) int {
 		return cmp.Or(cmp.Compare(a.Sender, b.Sender), cmp.Compare(a.Lane, b.Lane))
 	})
@@ -72,9 +72,9 @@ func inOrder(marks map[streamKey]wire.Mark) []wire.Mark {
 // Inherit implements [control.FastPath].
 func (side *Side) Inherit(marks []wire.Mark) {
 	for _, mark := range marks {
-		key := streamKey{mark.Sender, mark.Lane}
+		key := wire.Origin{Sender: mark.Sender, Lane: mark.Lane}
 		known, ok := side.inherited[key]
-		if s := side.byKey[key]; s != nil && s.terms.Epoch > mark.Epoch || mark.Epoch < known.Epoch {
+		if s := side.byOrigin[key]; s != nil && s.terms.Epoch > mark.Epoch || mark.Epoch < known.Epoch {
 			continue
 		}
 		// Without its mark a stream still loses nothing: its repeats are flagged.
@@ -100,13 +100,9 @@ func (side *Side) auditMarks() {
 	for _, mark := range inOrder(side.inherited) {
 		switch sender := senders[mark.Sender]; {
 		case sender == nil || sender.Gone:
-			delete(side.inherited, streamKey{mark.Sender, mark.Lane})
+			delete(side.inherited, wire.Origin{Sender: mark.Sender, Lane: mark.Lane})
 		case sender.Linked:
 			side.Wire.Send(sender, &wire.Leave{Lane: mark.Lane})
 		}
 	}
-}
-
-func (side *Side) disinherit(peer *control.Peer) {
-	maps.DeleteFunc(side.inherited, func(key streamKey, _ wire.Mark) bool { return key.sender == peer.Incarnation.Tag() })
 }

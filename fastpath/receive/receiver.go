@@ -17,6 +17,8 @@ const (
 	// Each stream takes a frame and a place, so an application that has stopped
 	// consuming is left no more than maxStranded.
 	maxStranded = 128
+	// Nor is it given more once it has left maxMarkers.
+	maxMarkers = 2 * control.MaxStreams
 )
 
 type nameKey struct {
@@ -24,9 +26,10 @@ type nameKey struct {
 	group bool
 }
 
-// A name is a service, or a group's subscribers. Memory is charged to it.
+// A name is an instance of a service, or a group's subscribers. Memory is charged to it.
 type name struct {
 	receivers []*Receiver
+	listing   wire.Listing // zero if it is private
 	owner     *memory.Owner
 	census    census
 }
@@ -45,7 +48,7 @@ type Receiver struct {
 	notify  func()
 
 	feeds     []*feed
-	datagrams feed
+	loose     feed          // datagrams, and the markers of connections
 	orphans   int           // streams that are forgotten, but for their parcels here
 	frames    int           // that its parcels lie in
 	owner     *memory.Owner // of the last buffer that it was given
@@ -66,20 +69,12 @@ type Receiver struct {
 // OpenReceiver starts to receive under a name. It calls notify when there may
 // be something new to take from the sink.
 func (side *Side) OpenReceiver(spec control.ReceiverSpec, cursors *ring.Cursors, sink control.Sink, notify func()) (*Receiver, error) {
-	key := nameKey{spec.Name, spec.Group}
-	n := side.names[key]
-	switch {
-	case n == nil && len(side.names) >= control.MaxStreams:
-		return nil, fmt.Errorf("%w: a node receives under at most %d names", control.ErrLimit, control.MaxStreams)
-	case n == nil:
-		n = &name{owner: new(memory.Owner)}
-	case !spec.Group:
-		return nil, fmt.Errorf("%w: %q is served by process %d", control.ErrNameInUse, spec.Name, n.receivers[0].spec.PID)
-	case len(n.receivers) >= maxSubscribers:
-		return nil, fmt.Errorf("%w: a group has at most %d subscribers on one node", control.ErrLimit, maxSubscribers)
+	n, err := side.claim(&spec)
+	if err != nil {
+		return nil, err
 	}
 	r := &Receiver{side: side, name: n, spec: spec, cursors: cursors, sink: sink, notify: notify, histories: recovery.Histories{}}
-	r.datagrams.receiver, n.receivers, side.names[key] = r, append(n.receivers, r), n
+	r.loose.receiver, n.receivers = r, append(n.receivers, r)
 	for _, s := range side.streams {
 		if s.name == n && s.session.joined() {
 			s.feedOf(r).attach()
@@ -91,6 +86,50 @@ func (side *Side) OpenReceiver(spec control.ReceiverSpec, cursors *ring.Cursors,
 		}
 	}
 	return r, nil
+}
+
+// claim returns the name that a new receiver is to have, and lists it if it is new.
+func (side *Side) claim(spec *control.ReceiverSpec) (*name, error) {
+	key := nameKey{spec.Name, spec.Group}
+	switch all := side.names[key]; {
+	case all != nil && spec.Group && len(all[0].receivers) >= maxSubscribers:
+		return nil, fmt.Errorf("%w: a group has at most %d subscribers on one node", control.ErrLimit, maxSubscribers)
+	case all != nil && spec.Group:
+		return all[0], nil
+	case all != nil && (!spec.Shared || !all[0].receivers[0].spec.Shared):
+		return nil, fmt.Errorf("%w: %q is served by process %d", control.ErrNameInUse, spec.Name, all[0].receivers[0].spec.PID)
+	case side.nameCount >= control.MaxNames:
+		return nil, fmt.Errorf("%w: a node receives under at most %d names", control.ErrLimit, control.MaxNames)
+	}
+	n, listing := &name{owner: new(memory.Owner)}, wire.Listing{Name: spec.Name, Group: spec.Group}
+	if !spec.Group {
+		listing.PID = uint32(spec.PID)
+	}
+	if !control.Private(spec.Name) {
+		n.listing = side.Slow.List(listing)
+	}
+	side.names[key], side.nameCount = append(side.names[key], n), side.nameCount+1
+	return n, nil
+}
+
+func (side *Side) release(key nameKey, n *name) {
+	if side.names[key] = control.Without(side.names[key], n); len(side.names[key]) == 0 {
+		delete(side.names, key)
+	}
+	if side.nameCount--; n.listing.Name != "" {
+		side.Slow.Unlist(n.listing)
+	}
+}
+
+// Suspend is Close for a daemon that is stopping. Senders keep their messages for an
+// application that returns.
+func (r *Receiver) Suspend() {
+	if r.collect(); r.spec.Returns {
+		for _, f := range r.feeds {
+			f.stream.leave(wire.ReasonRestarted)
+		}
+	}
+	r.Close()
 }
 
 // Close frees every delivery, which the application must be done with.
@@ -105,14 +144,14 @@ func (r *Receiver) Close() {
 	}
 	side.busy, side.fresh = control.Without(side.busy, r), control.Without(side.fresh, r)
 	if r.name.receivers = control.Without(r.name.receivers, r); len(r.name.receivers) == 0 {
-		delete(side.names, nameKey{r.spec.Name, r.spec.Group})
+		side.release(nameKey{r.spec.Name, r.spec.Group}, r.name)
 	}
 	r.feeds, r.cursors, r.sink, r.notify = nil, nil, nil, nil // a stream may yet refer to the receiver
 }
 
 // clogged reports whether the application is to be given no further streams.
 func (r *Receiver) clogged() bool {
-	return r.orphans >= maxStranded || len(r.feeds)+r.orphans >= maxStranded && r.idleFor() >= r.side.LinkTolerance
+	return r.orphans >= maxStranded || r.markers >= maxMarkers || len(r.feeds)+r.orphans >= maxStranded && r.idleFor() >= r.side.LinkTolerance
 }
 
 func (r *Receiver) hasWork() bool { return r.parcels.Len() > r.markers }

@@ -6,10 +6,12 @@ import (
 	"github.com/midplane-net/midplane/inspect"
 )
 
-// Streams describes every stream that is remembered.
+// Streams describes every stream that is remembered, unless only for another life.
 func (side *Side) Streams() (streams []inspect.Stream) {
 	for _, s := range side.streams {
-		streams = append(streams, s.describe())
+		if !s.peer.Gone || s.session != left {
+			streams = append(streams, s.describe())
+		}
 	}
 	return streams
 }

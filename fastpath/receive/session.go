@@ -39,6 +39,8 @@ func (s *stream) stallTime() time.Duration {
 func (s *stream) join(n *name, j *wire.Join) {
 	if j.Group == 0 {
 		s.resume(j)
+	} else {
+		s.seen = j.Sent
 	}
 	if s.session = flowing; j.Replays() {
 		s.session = unconfirmed
@@ -46,12 +48,13 @@ func (s *stream) join(n *name, j *wire.Join) {
 	s.name, s.terms, s.authority, s.abandoned = n, *j, j.Authority, wire.Span{}
 	s.base, s.received, s.known, s.turn = j.Frame, j.Frame, j.Frame, j.Frame-1
 	s.stable, s.kept = j.Stable, recovery.NewKept(s.side.Budget, s.key.lane)
-	s.inDoubt, s.endTold = false, false
+	s.inDoubt = false
 	s.pollSeq, s.flush, s.ackAt, s.repairTime = s.peer.ControlSeq, 0, 0, initialRepairTime
 	s.reset(j.FrameFirst)
 	s.owe()
 	for _, r := range n.receivers {
-		if f := s.feedOf(r); s.isGroup() {
+		f := s.feedOf(r)
+		if f.endTold = false; s.isGroup() {
 			f.rejoin()
 		} else {
 			f.resume()
@@ -61,8 +64,8 @@ func (s *stream) join(n *name, j *wire.Join) {
 
 // resume works out where a connection goes on, and what may be a repeat.
 func (s *stream) resume(j *wire.Join) {
-	own, inherited := s.mark(), s.side.inherited[s.key]
-	delete(s.side.inherited, s.key)
+	own, inherited := s.mark(), s.side.inherited[s.origin]
+	delete(s.side.inherited, s.origin)
 	if s.seen = max(own.Seen, inherited.Seen); max(own.Epoch, inherited.Epoch) < j.Prior { // someone else has had the stream since
 		s.seen = max(s.seen, j.Sent)
 	}
@@ -78,7 +81,7 @@ func (s *stream) mark() wire.Mark {
 	if !s.isGroup() && len(s.feeds) > 0 {
 		s.consumed = max(s.consumed, s.feeds[0].consumed)
 	}
-	return wire.Mark{Sender: s.key.sender, Lane: s.key.lane, Epoch: s.terms.Epoch, Consumed: s.consumed, Seen: s.seen}
+	return wire.Mark{Sender: s.origin.Sender, Lane: s.origin.Lane, Epoch: s.terms.Epoch, Consumed: s.consumed, Seen: s.seen}
 }
 
 // freeze stops a group's stream at what has come in order, and starts to ask the
@@ -103,7 +106,7 @@ func (s *stream) Conclude() {
 	default:
 		s.reportEnd(s.lastWord)
 		s.leave(s.reason)
-		s.forget()
+		s.forget(s.lastWord.Died)
 	}
 }
 
@@ -132,7 +135,7 @@ func (s *stream) leave(reason wire.Reason) {
 	case wire.ReasonStalled, wire.ReasonLagging, wire.ReasonBlackHole, wire.ReasonMalformed:
 		s.inDoubt = s.inDoubt || s.isGroup()
 	case wire.ReasonSilent, wire.ReasonFenced:
-		s.tellEnd(reason)
+		s.tellLost(reason)
 	default:
 	}
 	s.owe()
@@ -141,13 +144,13 @@ func (s *stream) leave(reason wire.Reason) {
 // recordHistory notes the end of a group's session, for the next sender. That of a
 // standby, or of one that has only asked, is nothing to go on from.
 func (s *stream) recordHistory() {
-	h := recovery.History{Stream: s.key.id(), Follows: s.terms.Follows, Snapshots: s.terms.Snapshots != 0}
+	h := recovery.History{Stream: s.origin.ID(), Follows: s.terms.Follows, Snapshots: s.terms.Snapshots != 0}
 	if h.Follows == 0 && (!s.authority.Active || s.carried == requests && !h.Snapshots) {
 		return
 	}
 	// One that joined early, or was deposed here, may be ahead of all the survivors.
 	if !s.early() && (s.peer != s.side.Self || s.session != frozen && !s.side.deposed(s.key.lane)) {
-		h.Answer = wire.History{Stream: h.Stream, From: s.peer.Addr, Term: s.authority.Term, End: s.whole()}
+		h.Answer = wire.History{Stream: h.Stream, From: s.peer.Addr, Term: s.authority.Term, End: max(s.whole(), s.furthest)}
 	}
 	for _, f := range s.feeds {
 		h.Next = f.next
@@ -156,10 +159,10 @@ func (s *stream) recordHistory() {
 }
 
 // forget drops all knowledge of the stream.
-func (s *stream) forget() {
+func (s *stream) forget(died bool) {
 	s.leave(wire.ReasonClosed)
 	s.reportDoubt()
-	s.tellEnd(wire.ReasonClosed)
+	s.tellOver(died)
 	side := s.side
 	s.session = forgotten
 	side.timers.Set(&s.timer, control.Never)
@@ -170,4 +173,5 @@ func (s *stream) forget() {
 	}
 	side.streams, side.latest = control.Without(side.streams, s), nil
 	delete(side.byKey, s.key)
+	delete(side.byOrigin, s.origin)
 }

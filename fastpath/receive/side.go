@@ -35,13 +35,15 @@ type Side struct {
 	// the loss of its role.
 	deposed func(wire.Lane) bool
 
-	streams []*stream
-	byKey   map[streamKey]*stream
-	latest  *stream   // of the last data frame
-	changed []*stream // that report at the end of the turn
-	census  census
+	streams  []*stream
+	byKey    map[streamKey]*stream
+	byOrigin map[wire.Origin]*stream
+	latest   *stream   // of the last data frame
+	changed  []*stream // that report at the end of the turn
+	census   census
 
-	names     map[nameKey]*name
+	names     map[nameKey][]*name // several only for a service's instances
+	nameCount int
 	orphans   int // of all receivers
 	complaint control.Retry
 	watch
@@ -54,8 +56,8 @@ type Side struct {
 
 // New returns the receiving side of the node with that environment.
 func New(env *control.Env, deposed func(wire.Lane) bool) *Side {
-	side := &Side{Env: env, Budget: memory.NewBudget(env), deposed: deposed, byKey: map[streamKey]*stream{}, names: map[nameKey]*name{}}
-	side.inherited = map[streamKey]wire.Mark{}
+	side := &Side{Env: env, Budget: memory.NewBudget(env), deposed: deposed, byKey: map[streamKey]*stream{}, names: map[nameKey][]*name{}}
+	side.byOrigin, side.inherited = map[wire.Origin]*stream{}, map[wire.Origin]wire.Mark{}
 	side.lookAgain.Fire = func() {} // the turn itself looks at the busy receivers
 	side.Agreements.Env, side.Agreements.Live = env, func(sender wire.Tag) bool {
 		return slices.ContainsFunc(side.streams, func(s *stream) bool { return s.key.sender == sender && s.isGroup() && s.session.live() })
@@ -113,9 +115,6 @@ func (side *Side) PeerChanged(peer *control.Peer) {
 		case s.session == left: // the sender may have closed it meanwhile
 			s.owe()
 		}
-	}
-	if peer.Gone {
-		side.disinherit(peer)
 	}
 }
 

@@ -14,17 +14,16 @@ type streamKey struct {
 	lane   wire.Lane
 }
 
-// id returns what applications call the stream.
-func (k streamKey) id() uint64 { return uint64(k.sender) + uint64(k.lane) }
-
 // A stream outlasts its sessions, so that a message is delivered once however
 // often the sender joins again.
 type stream struct {
-	side  *Side
-	peer  *control.Peer
-	key   streamKey
-	name  *name
-	feeds []*feed
+	side *Side
+	peer *control.Peer
+	key  streamKey
+	// origin is the key of its first life. A durable stream may have more.
+	origin wire.Origin
+	name   *name
+	feeds  []*feed
 
 	session   session
 	terms     wire.Join      // of the latest session
@@ -46,10 +45,13 @@ type stream struct {
 	// Messages below consumed are done with; it is exact only without a session.
 	// Those below seen may have been shown to some application.
 	consumed, seen uint64
+	furthest       uint64 // messages below it were unpacked in earlier lives
 	abandoned      wire.Span
 }
 
 func (s *stream) isGroup() bool { return s.terms.Group != 0 }
+
+func (s *stream) durable() bool { return s.terms.Origin != wire.Origin{} }
 
 func (s *stream) forRole() bool { return !s.isGroup() && !s.terms.Target.IsProcessor() }
 

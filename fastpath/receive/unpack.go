@@ -142,7 +142,7 @@ func (s *stream) deliver(at *slot, form control.Form, data []byte, first uint64,
 
 func (s *stream) envelope(first, end uint64) control.Envelope {
 	return control.Envelope{
-		Stream: s.key.id(), Sender: s.key.sender, From: s.peer.Addr, Target: s.terms.Target,
+		Stream: s.origin.ID(), Sender: s.origin.Sender, Revived: s.origin.Sender != s.key.sender, From: s.peer.Addr, Target: s.terms.Target,
 		First: first, End: end, Count: uint32(end - first), Repeats: s.seen,
 	}
 }

@@ -66,6 +66,12 @@ func (r *Resumption) Conclude() (first uint64, ok bool) {
 	return max(r.latest.End, 1), true
 }
 
+// Latest returns the answer, for the stream's next life.
+func (r *Resumption) Latest() wire.History { return r.latest }
+
+// Adopt takes the answer that an earlier life of the stream had.
+func (r *Resumption) Adopt(latest wire.History) { *r = Resumption{latest: latest} }
+
 // Ending returns where the predecessor ended, once that is settled, if there was one.
 func (r *Resumption) Ending() inspect.Ending {
 	if r.Recalling() || r.latest.Stream == 0 {

@@ -47,7 +47,7 @@ func (s *Sender) Kick(tempo Tempo) {
 	case s.bursting || queue.Len() > side.Self.MTU:
 	// A lone message is sealed ahead of the turn's other work. Whatever else the stream
 	// had to do first would have queued it, unless the news of that is still unread.
-	case !side.Backlogged() && side.Wire.Room() > 0 && !side.Wire.Readable() && s.is(control.StateOpen) && !s.suspended():
+	case !side.Backlogged() && side.Wire.Room() > 0 && !side.Wire.Readable() && s.is(control.StateOpen) && !s.suspended() && !s.dormant():
 		s.owner.sendOne()
 	}
 	s.wake()

@@ -36,6 +36,7 @@ type life struct {
 	phase      phase
 	err        error         // why it takes no more messages
 	progressAt time.Duration // or when it was shut
+	died       bool          // its application did not close it
 }
 
 // Err returns why the stream takes no more messages, or nil.
@@ -47,18 +48,24 @@ func (s *Sender) Ended() bool { return s.phase == ended }
 // Close takes no more messages, and ends the stream once those it has are settled.
 func (s *Sender) Close() { s.shut(control.ErrClosed) }
 
-// Release closes the stream and lets go of its queue. It goes on from a copy.
+// Release closes the stream, unless its application has, and lets go of its queue. It
+// goes on from a copy.
 func (s *Sender) Release() {
-	if s.Close(); s.phase == ended {
-		return
+	s.died = s.died || s.phase == accepting
+	if s.Close(); s.phase != ended {
+		s.letGo(s.framer.queue.Len())
 	}
+}
+
+// letGo replaces the queue by one that nobody writes to, with its next n bytes.
+func (s *Sender) letGo(n int) {
 	queue := &s.framer.queue
-	private := ring.Writer{Outbox: ring.NewOutbox(64 << bits.Len(uint(queue.Len()/64)))}
-	queue.CopyTo(private.Bytes[:queue.Len()])
-	private.Advance(queue.Len())
+	private := ring.Writer{Outbox: ring.NewOutbox(64 << bits.Len(uint(n/64)))}
+	queue.CopyTo(private.Bytes[:n])
+	private.Advance(n)
 	private.Publish()
 	private.Flush.Store(queue.Flush.Load())
-	*queue = ring.Reader{Outbox: private.Outbox}
+	*queue, s.checkpoints = ring.Reader{Outbox: private.Outbox}, nil
 	queue.Shut()
 }
 
@@ -66,7 +73,7 @@ func (s *Sender) shut(why error) {
 	if s.phase != accepting {
 		return
 	}
-	s.life = life{closing, why, s.side.Now}
+	s.phase, s.err, s.progressAt = closing, why, s.side.Now
 	s.replay.to.closing++
 	s.state |= control.StateShut
 	if s.framer.queue.Shut(); s.framer.queue.Len() > 0 {
@@ -80,17 +87,20 @@ func (s *Sender) end(why error) {
 	if s.phase == closing {
 		s.replay.to.closing--
 	}
+	s.died = s.died || s.phase == accepting
 	s.phase, s.err = ended, why
 	s.framer.queue.Shut()
-	s.framer.discard()
-	s.owner.finish()
+	if s.framer.discard(); !s.superseded {
+		s.owner.finish()
+	}
 	s.endBurst()
 	s.replay.trim(s.replay.next(), math.MaxUint64)
+	s.framer.nextID = max(s.framer.nextID, s.inherited) // it may have ended before it was given its backlog
 	s.settled = s.framer.nextID
 	s.state |= control.StateShut | control.StateEnded
 	s.side.forgetTail(s)
 	s.publish()
-	s.framer.queue = ring.Reader{}
+	s.framer.queue, s.checkpoints = ring.Reader{}, nil
 	s.wake()
 }
 
@@ -124,10 +134,12 @@ func (s *Sender) checkOverdue() {
 	}
 }
 
+// receiverGone gives a receiver whose daemon has restarted, or whose sender's has, the
+// time to come back.
 func (s *Sender) receiverGone() bool {
 	return s.is(control.StateOverdue) || slices.ContainsFunc(s.members, func(m *member) bool {
 		return m.session != joined && (m.reason == wire.ReasonNoReceiver || m.reason == wire.ReasonRestarted)
-	})
+	}) && s.reached(s.graceUntil)
 }
 
 // abandonOldest makes room for a stream by ending one that is overdue, if any is.

@@ -27,12 +27,18 @@ func newConnection(s *Sender) *connection {
 	c := &connection{target: newTarget(s)}
 	for _, addr := range []wire.Addr{s.spec.Target.WithSide(2), s.spec.Target.WithSide(1)} {
 		if addr == s.spec.Target || !s.spec.Target.IsProcessor() {
-			m := c.member(c, addr)
-			m.loss, m.standIn = &c.loss, true
+			c.standIn(c, addr)
 		}
 	}
 	c.current = c.byAddr[c.processor()]
 	return c
+}
+
+// standIn returns the member at addr, as one that the connection may move to.
+func (c *connection) standIn(host host, addr wire.Addr) *member {
+	m := c.member(host, addr)
+	m.loss, m.standIn = &c.loss, true
+	return m
 }
 
 func (c *connection) serve(quantum int) outcome {
@@ -159,7 +165,7 @@ func (c *connection) drop(m *member, reason wire.Reason) {
 }
 
 func (c *connection) finish() {
-	m, end := c.current, c.framer.nextID
+	m, end := c.current, max(c.framer.nextID, c.inherited)
 	unconsumed, reason := wire.Span{First: max(c.settled, m.consumed), End: end}, wire.ReasonClosed
 	if m.session != joined {
 		reason = m.whyBehind()

@@ -267,13 +267,11 @@ func (f *framer) discardRest() {
 // skip passes over a message or a chunk.
 func (f *framer) skip() {
 	b := f.queue.Peek(f.scratch[:control.ChunkHeaderSize])
-	size, prefix := wire.ParsePrefix(b)
-	chunk, chunked := control.ParseChunk(b)
-	if chunked {
-		size, prefix = int(chunk.Size), control.ChunkHeaderSize
+	size, last := control.ParseRecord(b)
+	if chunk, _ := control.ParseChunk(b); last {
+		f.nextID, f.skipping = f.nextID+1, false
+	} else {
+		f.skipping = chunk != control.AbortChunk
 	}
-	if f.skipping = chunk.Offset+uint32(chunk.Size) < chunk.Total; !f.skipping && chunk != control.AbortChunk {
-		f.nextID++
-	}
-	f.queue.Skip(min(max(prefix+size, 1), f.queue.Len()))
+	f.queue.Skip(min(max(size, 1), f.queue.Len()))
 }

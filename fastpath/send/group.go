@@ -3,6 +3,7 @@ package send
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/midplane-net/midplane/fastpath/recovery"
 	"github.com/midplane-net/midplane/internal/control"
@@ -15,6 +16,10 @@ type group struct {
 	*Sender
 	resumption recovery.Resumption
 	dismissing bool // some member that was removed has yet to confirm it
+	// informed is set once the group has started, and knows who its members are.
+	informed      bool
+	arriving      bool // a new subscriber is joining, and is to miss nothing
+	ignorantSince time.Duration
 }
 
 func newGroup(s *Sender) *group {
@@ -32,13 +37,15 @@ func newGroup(s *Sender) *group {
 }
 
 func (g *group) serve(quantum int) outcome {
-	mayBegin := g.mayBegin()
-	if mayBegin {
-		g.waiveAbsent()
+	if g.spec.Open && g.relist {
+		g.enrol()
 	}
+	g.informed = g.informed || !g.ignorant()
+	mayBegin := g.informed && g.mayBegin()
+	g.arriving = mayBegin && g.waiveAbsent()
 	g.resumeIfRecalled()
 	result := cutFull
-	if quantum = g.repair(quantum); mayBegin && g.is(control.StateOpen) {
+	if quantum = g.repair(quantum); mayBegin && g.is(control.StateOpen) && !g.arriving {
 		result = g.transmit(quantum)
 		g.framer.readAhead()
 	}
@@ -46,11 +53,15 @@ func (g *group) serve(quantum int) outcome {
 		if m.session == joined && m.waitingSince != 0 && g.reached(control.After(m.waitingSince, g.spec.Stall)) {
 			g.drop(m, wire.ReasonStalled)
 		}
+		if m.membership == returning && mayBegin && g.outwaited(m, g.side.Grace()) {
+			m.depart(m.reason)
+			g.writeOff(m)
+		}
 		if m.session == joined {
 			g.tellStable(m)
 			m.pollIfOverdue()
-		} else if m.repeatEnd(); mayBegin && m.named() && (g.phase == accepting || m.pinned()) {
-			m.offerIfDue(m.offer.Frame != g.sent)
+		} else if m.repeatEnd(); mayBegin && m.wanted() && (g.phase == accepting || m.pinned() || m.listed && m.holdsUp()) {
+			m.offerIfDue(m.offer.Frame != g.sent && m.membership != returning)
 		}
 	}
 	if g.dismissing {
@@ -62,7 +73,7 @@ func (g *group) serve(quantum int) outcome {
 }
 
 func (g *group) sendOne() {
-	if g.mayBegin() {
+	if g.informed && !g.arriving && g.mayBegin() {
 		g.transmit(1)
 	}
 }
@@ -92,13 +103,18 @@ func (g *group) needed() (wire.Seq, uint64) {
 
 func (g *group) peerChanged(peer *control.Peer) { g.follow(peer) }
 
-// draft starts a member at the next message. Each counts its own epochs: with one
+// draft starts a member at the next message, unless it is returning. Each counts its own epochs: with one
 // count for all, the offers that a hundred refuse would wrap it within months.
 func (g *group) draft(m *member, offer *wire.Join) {
 	if m.offer.Epoch != 0 {
 		offer.Epoch = m.offer.Epoch + 1
 	}
-	g.resumption.Fill(offer)
+	if g.resumption.Fill(offer); m.membership == returning {
+		offer.Frame, offer.Start, offer.Sent, offer.Subscribers = m.received, m.consumed, g.framer.nextID, m.subscribers
+		if g.replay.holds(m.received) {
+			offer.FrameFirst = g.replay.at(m.received).first
+		}
+	}
 	g.noteAbsence(m) // while its marks still say what it has missed
 }
 
@@ -113,7 +129,7 @@ func (m *member) recalled(h *wire.History) {
 
 // resumeIfRecalled fixes the first id once every awaited member has answered.
 func (g *group) resumeIfRecalled() {
-	if !g.resumption.Recalling() || slices.ContainsFunc(g.members, (*member).holdsUp) {
+	if !g.resumption.Recalling() || !g.informed || slices.ContainsFunc(g.members, (*member).holdsUp) {
 		return
 	}
 	if first, ok := g.resumption.Conclude(); ok {
@@ -183,9 +199,9 @@ func (g *group) drop(m *member, reason wire.Reason) {
 }
 
 func (g *group) finish() {
-	end := g.framer.nextID
+	end := max(g.framer.nextID, g.inherited)
 	for _, m := range g.members {
-		if m.session == joined {
+		if m.session == joined || m.membership == returning {
 			m.loss.add(wire.Span{First: m.consumed, End: end}, wire.ReasonClosed)
 		} else {
 			g.noteAbsence(m)
@@ -194,6 +210,8 @@ func (g *group) finish() {
 		next, deposed := end, errors.Is(g.err, control.ErrNotActive)
 		switch {
 		case !m.named(), deposed && m.session == joined: // those agree on the end, and the next active goes on from there
+			next = 1
+		case !m.wanted() && m.session != joined && m.reason == wire.ReasonNoReceiver:
 			next = 1
 		case deposed:
 			next = g.settled

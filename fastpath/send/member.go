@@ -132,6 +132,10 @@ func (m *member) advance(a *wire.Ack) {
 	}
 	m.ackSeq, m.unanswered, m.slowestPID, m.unread, m.wantsStable = m.peer.ControlSeq, 0, a.Slowest, a.Unread, m.wantsStable || a.Keeping
 	m.abandoned(a.Abandoned)
+	if m.returns = a.Returns; m.subscribers != a.Subscribers {
+		m.subscribers = a.Subscribers
+		s.save()
+	}
 	s.sent = s.sent.Max(m.arrived) // frames from an earlier session may have got there
 	s.wake()
 }

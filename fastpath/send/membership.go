@@ -16,32 +16,43 @@ import (
 // A membership is what a group owes a processor, whatever its session:
 //
 //	awaited --joins, or is waived--> admitted --its session ends--> dropped
-//	                                     ^---------rejoins-------------'
+//	                                  | ^  ^---------rejoins---------' ^
+//	               a daemon restarts  v | rejoins                      |
+//	                                returning --------too late---------'
 type membership uint8
 
 const (
-	awaited  membership = iota // a first send, or an Add, waits for it
-	admitted                   // what it misses is lost
-	dropped                    // likewise, and its return is news
+	awaited   membership = iota // a first send, or an Add, waits for it
+	admitted                    // what it misses is lost
+	dropped                     // likewise, and its return is news
+	returning                   // its messages are kept for it, though it has no session
 )
 
 // A groupMember is what a group adds to a member.
 type groupMember struct {
-	membership     membership
-	byName, byNode bool // why it is in the group
-	awaitedSince   time.Duration
-	reached        uint64 // messages below it may have reached it in earlier sessions
+	membership membership
+	// These are why it is in the group. Once the directory has listed it, it stays to
+	// be told of the end, and listed says whether it is a member now.
+	byName, byNode, byDirectory, listed bool
+	awaitedSince                        time.Duration // or returning
+	reached                             uint64        // messages below it may have reached it in earlier sessions
+	// These are what its ACKs said.
+	subscribers uint8
+	returns     bool
 }
 
-func (m *member) named() bool { return m.byName || m.byNode }
+func (m *member) named() bool { return m.byName || m.byNode || m.byDirectory }
+
+// wanted reports whether the member is to be offered a session.
+func (m *member) wanted() bool { return m.byName || m.byNode || m.listed || m.membership == returning }
 
 func (m *member) up() bool { return m.peer != nil && m.peer.Up }
 
 // required reports whether a member ought to be joined. A logical node stands for
 // those of its processors that are up, or else for those that have been known.
 func (m *member) required() bool {
-	if m.byName || !m.byNode {
-		return m.byName
+	if m.byName || m.listed || !m.byNode {
+		return m.byName || m.listed
 	}
 	mate := m.sender.byAddr[m.addr.Mate()]
 	return m.up() || mate == nil || !mate.up() && (m.peer != nil || mate.peer == nil)
@@ -62,8 +73,8 @@ func (s *Sender) ChangeMembers(add, remove []wire.Addr) error {
 		return s.err
 	case !ok:
 		return errors.New("midplane: only a group has members")
-	case len(s.members)+len(add) > 2*control.MaxPeers:
-		return fmt.Errorf("%w: a group names at most %d processors", control.ErrLimit, 2*control.MaxPeers)
+	case len(s.members)+len(add) > control.MaxMembers:
+		return fmt.Errorf("%w: a group names at most %d processors", control.ErrLimit, control.MaxMembers)
 	}
 	for _, addr := range add {
 		g.name(addr, true)
@@ -74,6 +85,7 @@ func (s *Sender) ChangeMembers(add, remove []wire.Addr) error {
 	if g.dismissUnnamed(); s.started {
 		s.needLinks()
 	}
+	s.save()
 	s.publish()
 	s.wake()
 	return nil
@@ -108,25 +120,86 @@ func (g *group) dismissUnnamed() {
 	})
 }
 
-// waiveAbsent has a group whose members can catch up begin without the absent.
-// One that is busy, as with the end of the last stream, has the stall time.
-func (g *group) waiveAbsent() {
-	if g.is(control.StateOpen) || !g.spec.Resume && g.spec.Snapshots == 0 {
-		return
+// waiveAbsent has a group whose members can catch up begin without the absent, and an
+// open group go on without a subscriber that does not join. It reports whether such a
+// one is yet to be waited for.
+func (g *group) waiveAbsent() (arriving bool) {
+	begun, catchesUp := g.is(control.StateOpen), g.spec.Resume || g.spec.Snapshots != 0
+	if !g.spec.Open && (begun || !catchesUp) {
+		return false
 	}
 	for _, m := range g.members {
-		if !m.holdsUp() {
+		switch {
+		case m.membership == returning:
+		case !m.holdsUp() || !m.listed && (begun || !catchesUp):
 			m.awaitedSince = 0
-			continue
-		}
-		m.awaitedSince = cmp.Or(m.awaitedSince, g.side.Now)
-		patience := g.side.LinkTolerance * 9 / 10
-		if m.reason == wire.ReasonBusy && m.linked() {
-			patience = max(patience, g.spec.Stall)
-		}
-		if m.peer != nil && !m.peer.Up || g.reached(control.After(m.awaitedSince, patience)) {
+		case m.peer != nil && !m.peer.Up || begun && m.reason != wire.ReasonNone || g.outwaited(m, g.side.LinkTolerance*9/10):
 			m.membership = admitted
+		default:
+			arriving = true
 		}
+	}
+	return arriving
+}
+
+// outwaited reports whether a member has been waited for for that long. One that is
+// busy, as with the end of the last stream, has the stall time.
+func (g *group) outwaited(m *member, patience time.Duration) bool {
+	if m.reason == wire.ReasonBusy && m.linked() {
+		patience = max(patience, g.spec.Stall)
+	}
+	m.awaitedSince = cmp.Or(m.awaitedSince, g.side.Now)
+	return g.reached(control.After(m.awaitedSince, patience))
+}
+
+// enrol makes an open group's members of whoever subscribes.
+func (g *group) enrol() {
+	g.relist = false
+	for _, peer := range g.side.Roster {
+		if peer.Lists(g.spec.Name, true) && (len(g.members) < control.MaxMembers || g.byAddr[peer.Addr] != nil) {
+			g.member(g, peer.Addr).byDirectory = true
+		}
+	}
+	for _, m := range g.members {
+		listed := m.byDirectory && m.peer != nil && m.peer.Lists(g.spec.Name, true)
+		if listed && !m.listed {
+			if !m.wanted() && !m.inSession() {
+				m.membership, m.reason, m.awaitedSince = awaited, wire.ReasonNone, 0
+			}
+			g.side.Slow.NeedLinks(m.addr.Node())
+			m.retryNow()
+		}
+		m.listed = listed
+	}
+}
+
+// ignorant reports whether an open group that has yet to begin should wait for the
+// names of a processor that was only just found.
+func (g *group) ignorant() bool {
+	unknown := g.spec.Open && !g.is(control.StateOpen) && (g.side.Self.Status.Role == wire.Starting ||
+		slices.ContainsFunc(g.side.Roster, func(p *control.Peer) bool { return p.Up && p.Names.Version < p.Names.Announced }))
+	if g.ignorantSince = cmp.Or(g.ignorantSince, g.side.Now); !unknown || g.side.Now >= g.ignorantSince+g.side.LinkTolerance {
+		return false
+	}
+	g.dueBy(g.side.Now + retryBase)
+	return true
+}
+
+// expect keeps a member's messages for it, from the first that it has not consumed.
+func (g *group) expect(m *member) {
+	m.membership, m.awaitedSince = returning, 0
+	m.received = g.replay.consumedThrough(m.consumed)
+}
+
+// writeOff follows the end of a session, or of the wait for a member's return.
+func (g *group) writeOff(m *member) {
+	lost := wire.Span{First: m.consumed, End: max(g.framer.nextID, g.inherited)}
+	m.loss.add(lost, m.whyBehind())
+	if m.membership = awaited; g.is(control.StateOpen) {
+		m.membership = dropped
+	}
+	if unsubscribed := !m.byName && !m.byNode && m.reason == wire.ReasonNoReceiver; !unsubscribed || !lost.Empty() {
+		g.event(inspect.MemberDropped, m.addr, m.whyBehind().String())
 	}
 }
 
@@ -142,21 +215,20 @@ func (g *group) departed(m *member, from session) {
 	if from >= offered {
 		m.reached = math.MaxUint64 // it takes multicasts until it has said that it has left
 	}
-	if from != joined || !m.named() {
-		return
+	switch {
+	case from != joined || !m.named():
+	case m.reason == wire.ReasonRestarted && m.returns && g.is(control.StateOpen):
+		g.expect(m)
+	default:
+		g.writeOff(m)
 	}
-	m.loss.add(wire.Span{First: m.consumed, End: g.framer.nextID}, m.reason)
-	if m.membership = awaited; g.is(control.StateOpen) {
-		m.membership = dropped
-	}
-	g.event(inspect.MemberDropped, m.addr, m.reason.String())
 }
 
 func (g *group) review() uint32 {
 	state := control.StateComplete
 	for _, m := range g.members {
 		switch {
-		case g.phase == ended:
+		case g.phase == ended || m.membership == returning:
 		case m.session == joined:
 			if m.unread {
 				state |= control.StateUnread
@@ -173,7 +245,7 @@ func (g *group) review() uint32 {
 		}
 		state |= g.announce(m.loss, m.addr)
 	}
-	if state&control.StateComplete != 0 && g.started && !g.resumption.Recalling() {
+	if state&control.StateComplete != 0 && g.informed && !g.resumption.Recalling() {
 		state |= control.StateOpen
 	}
 	return state
@@ -181,7 +253,7 @@ func (g *group) review() uint32 {
 
 // noteAbsence counts what is sent as lost to an absent member, if it is due it.
 func (g *group) noteAbsence(m *member) {
-	if m.membership != awaited && m.required() && g.is(control.StateOpen) {
+	if m.membership != awaited && m.membership != returning && m.required() && g.is(control.StateOpen) {
 		m.loss.start(m.consumed, m.whyBehind())
 	} else {
 		m.loss.stop(g.framer.nextID)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/wire"
 )
 
 // Streams describes the streams that have not ended.
@@ -40,8 +41,8 @@ func (g *group) describe(report *inspect.Stream) {
 		if m.inSession() {
 			reached = g.framer.nextID
 		}
-		d := m.describe(reached, max(m.consumed, 1))
-		if d.Awaited = m.holdsUp(); d.Joined || m.required() || d.LostFirst != 0 {
+		d := m.describe(max(reached, g.inherited), max(m.consumed, 1))
+		if d.Awaited = m.holdsUp(); d.Joined || m.required() || m.pinned() || d.LostFirst != 0 {
 			report.Members = append(report.Members, d)
 		}
 	}
@@ -67,7 +68,7 @@ func (d *datagrams) describe(report *inspect.Stream) {
 
 func (m *member) describe(reached, consumed uint64) inspect.Member {
 	d := inspect.Member{
-		Addr: m.addr, PID: int(m.slowestPID), Joined: m.session == joined, Repairs: m.repairs,
+		Addr: m.addr, PID: int(m.slowestPID), Joined: m.session == joined, Returning: m.membership == returning, Repairs: m.repairs,
 		Sent: reached - 1, Received: max(m.receivedID, consumed) - 1, Consumed: consumed - 1,
 	}
 	if !d.Joined {
@@ -96,6 +97,9 @@ func (s *Sender) blocker(members []inspect.Member) string {
 		return fmt.Sprintf("%v is switching over", s.spec.Target.Node())
 	}
 	for _, d := range members {
+		if d.Addr == wire.Any {
+			return d.Reason
+		}
 		if m := s.byAddr[d.Addr]; m != nil && m.blocker() != "" {
 			return fmt.Sprintf("%v: %s", m.addr, m.blocker())
 		}
@@ -109,7 +113,7 @@ func (s *Sender) blocker(members []inspect.Member) string {
 func (m *member) blocker() string {
 	switch s := m.sender; {
 	case !m.reachable():
-		if m.standIn || !s.is(control.StateOpen) && m.holdsUp() {
+		if m.standIn || m.membership == returning || (m.listed || !s.is(control.StateOpen)) && m.holdsUp() {
 			return m.whyBehind().String()
 		}
 	case m.unread:

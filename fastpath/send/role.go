@@ -18,6 +18,8 @@ type binding struct {
 	since     uint32         // the counter of the term in which it was bound
 	order     order
 	asking    control.Retry
+	// unconfirmed is set while the authority is that of an earlier life.
+	unconfirmed bool
 }
 
 // An order is how far a stream has come in waiting for the tails before it.
@@ -49,8 +51,8 @@ func (s *Sender) suspended() bool {
 // bindToRole takes the processor's present role and term.
 func (s *Sender) bindToRole() {
 	status := s.side.Self.Status
-	s.authority = wire.Authority{Active: status.Role.HoldsTerm(), Term: status.Term.Counter()}
-	if !s.authority.Active {
+	s.authority = wire.Authority{Active: status.Role.HoldsTerm() && !s.spec.Roleless, Term: status.Term.Counter()}
+	if s.save(); !s.authority.Active {
 		return
 	}
 	s.binding = binding{authority: s.authority, since: s.authority.Term}
@@ -62,14 +64,32 @@ func (s *Sender) bindToRole() {
 	}
 }
 
+// rebind is bindToRole for a stream that had that authority in an earlier life. If it
+// was the active's, it goes on only as that, and only if the mate has not been since.
+func (s *Sender) rebind(was wire.Authority) {
+	switch role := s.side.Self.Status.Role; {
+	case was.Active && role == wire.Starting:
+		s.binding = binding{authority: was, unconfirmed: true}
+	case was.Active && (!role.HoldsTerm() || s.side.MateTerm > was.Term):
+		s.authority = was
+		s.end(control.ErrNotActive)
+	default:
+		s.bindToRole()
+		s.wake()
+	}
+}
+
 // RoleChanged follows a change of this processor's role or term.
 func (side *Side) RoleChanged() {
 	status := side.Self.Status
 	for _, s := range side.senders {
 		switch {
-		case s.retired() || s.phase == ended:
-		case s.authority.Active == status.Role.HoldsTerm():
+		case s.retired() || s.phase == ended || s.dormant():
+		case s.unconfirmed:
+			s.rebind(s.authority)
+		case s.authority.Active == status.Role.HoldsTerm() || s.spec.Roleless:
 			s.authority.Term = status.Term.Counter()
+			s.save()
 			s.wake()
 		case status.Role.HoldsTerm():
 			s.bindToRole()
@@ -126,7 +146,7 @@ func (side *Side) tailRecord(from *control.Peer, t *wire.Tail) {
 // Retire implements [control.FastPath].
 func (side *Side) Retire() {
 	for _, s := range side.senders {
-		if !s.authority.Active || s.retired() || s.phase == ended {
+		if !s.authority.Active || s.retired() || s.phase == ended || s.dormant() {
 			continue
 		}
 		s.state |= control.StateRetired

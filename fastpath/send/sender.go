@@ -30,6 +30,10 @@ type owner interface {
 	// finish writes off what is unconsumed, and tells the receivers.
 	finish()
 	peerChanged(peer *control.Peer)
+	// checkpoint adds what the stream's next life must know, and revive takes it up.
+	checkpoint(point *control.Checkpoint)
+	standings([]control.Standing) []control.Standing
+	revive(from *control.Revival)
 	// lossAt returns what the receiver at addr may have missed, or nil.
 	lossAt(addr wire.Addr) *loss
 	describe(report *inspect.Stream)
@@ -46,9 +50,11 @@ type Sender struct {
 	route   *control.Route // to the target of any other stream
 
 	life
+	lineage
 	binding
 	burst
 	started bool   // by the first kick
+	relist  bool   // the directory may have changed for its name
 	state   uint32 // as the application sees it
 
 	framer     framer
@@ -73,6 +79,15 @@ type Sender struct {
 // OpenSender starts a stream that reads queue. It calls notify when the
 // queue's room or words have changed.
 func (side *Side) OpenSender(spec control.SenderSpec, queue ring.Reader, notify func()) (*Sender, error) {
+	s, err := side.newSender(spec, queue, notify)
+	if err == nil {
+		s.bindToRole()
+		s.publish()
+	}
+	return s, err
+}
+
+func (side *Side) newSender(spec control.SenderSpec, queue ring.Reader, notify func()) (*Sender, error) {
 	to := side.destinationOf(&spec)
 	switch {
 	case to.closing >= maxClosing:
@@ -88,27 +103,28 @@ func (side *Side) OpenSender(spec control.SenderSpec, queue ring.Reader, notify 
 		side: side, spec: spec, notify: notify, lane: side.lastLane,
 		replay:     replay{pool: side.Pool, budget: side.Budget, to: to, base: start, received: start},
 		congestion: newCongestion(start), sent: start, askedAt: start, settled: 1,
-		byAddr: map[wire.Addr]*member{},
+		byAddr: map[wire.Addr]*member{}, relist: true,
 	}
 	account := side.Budget.NewAccount(func(b *memory.Buffer) bool { return b != s.framer.intake && s.order == inOrder })
 	s.framer = framer{queue: queue, account: account, owner: &to.Owner, scratch: side.scratch, nextID: 1}
 	s.timer.Fire = s.wake
-	switch spec.Kind {
-	case inspect.Group:
+	switch {
+	case spec.Kind == inspect.Group:
 		s.owner = newGroup(s)
-	case inspect.Connection:
+	case spec.Target == wire.Any:
+		s.owner = newRoamer(s)
+	case spec.Kind == inspect.Connection:
 		s.owner = newConnection(s)
 	default:
 		s.owner = &datagrams{newTarget(s)}
 	}
-	s.bindToRole()
 	side.senders, side.byLane[s.lane] = append(side.senders, s), s
-	s.publish()
 	return s, nil
 }
 
 // A destination is what memory and frames are charged to: one group, or all the
-// connections to one service.
+// connections to one service. Those to any instance may be with any, so they are
+// their application's.
 type destination struct {
 	memory.Owner
 	frames  int
@@ -117,7 +133,8 @@ type destination struct {
 
 func (side *Side) destinationOf(spec *control.SenderSpec) *destination {
 	for _, s := range side.senders {
-		if spec.Kind == inspect.Connection && s.spec.Kind == spec.Kind && s.address() == (address{spec.Name, spec.Target}) {
+		alike := spec.Kind == inspect.Connection && s.spec.Kind == spec.Kind && s.address() == (address{spec.Name, spec.Target})
+		if alike && (spec.Target != wire.Any || spec.PID == s.spec.PID && spec.Prefer == s.spec.Prefer) {
 			return s.replay.to
 		}
 	}
@@ -164,7 +181,7 @@ func (s *Sender) advance(quantum int) {
 	s.flush, s.cutBytes = s.framer.queue.Flush.Load(), 0
 	s.settle()
 	result := cutFull
-	if s.started && !s.suspended() {
+	if s.started && !s.suspended() && !s.dormant() {
 		result = s.owner.serve(quantum)
 		s.settle()
 	}
@@ -175,6 +192,8 @@ func (s *Sender) advance(quantum int) {
 	switch {
 	case result == cutCorrupt || !s.framer.queue.Refresh():
 		s.end(control.ErrCorrupt)
+	case s.dormant():
+		s.sleep()
 	case s.phase == closing && s.idle():
 		s.end(s.err)
 	case s.spec.Transient && s.receiverGone():
@@ -211,6 +230,9 @@ func (s *Sender) publish() {
 		queue.Settled.Store(s.settled) // whoever sees it open must see where its ids begin
 	}
 	// The state goes first: whoever sees a message settled must see it lost.
+	if queue.State.Load() != s.state || s.is(control.StateLossy) {
+		s.save()
+	}
 	changed := queue.State.Load() != s.state || queue.Settled.Load() != s.settled
 	if changed {
 		queue.State.Store(s.state)

@@ -37,7 +37,7 @@ const (
 func (m *member) inSession() bool { return m.session >= offered }
 
 // pinned reports whether the stream keeps its frames for the member.
-func (m *member) pinned() bool { return m.session >= reoffered }
+func (m *member) pinned() bool { return m.session >= reoffered || m.membership == returning }
 
 func (m *member) linked() bool { return m.peer != nil && m.peer.Linked }
 
@@ -54,7 +54,9 @@ type host interface {
 
 func (s *Sender) needLinks() {
 	for _, m := range s.members {
-		s.side.Slow.NeedLinks(m.addr.Node())
+		if m.addr != wire.Any {
+			s.side.Slow.NeedLinks(m.addr.Node())
+		}
 	}
 }
 
@@ -94,13 +96,16 @@ func (m *member) beginSession(as session) {
 		Name: s.spec.Name, Target: s.spec.Target, Group: s.groupID,
 		Frame: s.sent, FrameFirst: s.framer.nextID, Start: s.framer.nextID,
 		Ack: s.spec.Ack, AckVersion: wire.AckVersion, Snapshots: s.spec.Snapshots,
-		StallMillis: uint32(min(s.spec.Stall.Milliseconds(), math.MaxUint32)),
+		StallMillis: uint32(min(s.spec.Stall.Milliseconds(), math.MaxUint32)), Origin: s.origin,
 	}
 	m.host.draft(m, &offer)
 	m.session, m.offer, s.epoch = as, offer, max(s.epoch, offer.Epoch)
 	m.progress = progress{
 		received: offer.Frame, arrived: offer.Frame, limit: offer.Frame, missed: offer.Frame, turn: offer.Frame - 1,
 		receivedID: offer.Start, consumed: offer.Start,
+	}
+	if m.standIn {
+		s.save()
 	}
 }
 
@@ -118,7 +123,11 @@ func (m *member) accept(a *wire.Ack) bool {
 	m.session, m.retry.Tries, m.received, m.confirming, m.knows = joined, 0, a.Received, m.offer.Replays(), m.peer
 	m.loss.stop(m.offer.Start)
 	m.loss.telling = control.Retry{}
-	m.host.joined(m)
+	if m.host.joined(m); !m.peer.Can(wire.CanRevive) {
+		m.sender.unable = m.addr
+	}
+	m.subscribers, m.returns = a.Subscribers, a.Returns
+	m.sender.save()
 	return true
 }
 
@@ -166,6 +175,9 @@ func (m *member) depart(reason wire.Reason) {
 	if m.reason = reason; m.inSession() {
 		m.session = absent
 	}
+	if s := m.sender; reason == wire.ReasonRestarted {
+		s.graceUntil = s.side.Now + s.side.Grace()
+	}
 	m.sender.wake()
 	m.host.departed(m, from)
 }
@@ -173,7 +185,7 @@ func (m *member) depart(reason wire.Reason) {
 // sayEnd tells the member that its session is over, and that it was due the
 // messages below next.
 func (m *member) sayEnd(reason wire.Reason, next uint64) {
-	m.session, m.end = ending, wire.End{Lane: m.sender.lane, Epoch: m.offer.Epoch, Reason: reason, Next: next}
+	m.session, m.end = ending, wire.End{Lane: m.sender.lane, Epoch: m.offer.Epoch, Reason: reason, Next: next, Died: m.sender.died}
 	m.retryNow()
 }
 
@@ -188,9 +200,9 @@ func (m *member) sayClosed(next uint64) {
 		return
 	}
 	if ends[m.knows] == nil {
-		ends[m.knows] = map[wire.Lane]uint64{}
+		ends[m.knows] = map[wire.Lane]wire.End{}
 	}
-	ends[m.knows][s.lane] = next
+	ends[m.knows][s.lane] = wire.End{Next: next, Died: s.died}
 }
 
 func (m *member) repeatEnd() {
@@ -227,6 +239,9 @@ func (s *Sender) follow(peer *control.Peer) {
 		m.depart(wire.ReasonRestarted)
 	default:
 		m.depart(wire.ReasonSilent)
+	}
+	if m.peer != nil && m.peer != peer {
+		s.graceUntil = s.side.Now + s.side.Grace()
 	}
 	m.peer = s.side.Peers[peer.Addr]
 	m.retryNow()

@@ -8,9 +8,11 @@
 //	replay.go      keeps them until they are consumed
 //	repair.go      answers NAKs
 //
-// Its owner says who it is for: group.go, connection.go or datagrams.go. The first
-// two have members, each with a session (session.go) that ACKs and polls keep
-// going (member.go). A stream's own life is in sender.go, closing.go and role.go.
+// Its owner says who it is for: group.go, connection.go or datagrams.go, and
+// roamer.go for a connection to any instance. Groups and connections have members,
+// each with a session (session.go) that ACKs and polls keep
+// going (member.go). A stream's own life is in sender.go, closing.go and role.go,
+// and revival.go takes it on to the next daemon.
 package send
 
 import (
@@ -46,7 +48,7 @@ type Side struct {
 	datagramFrames map[wire.Addr]int
 	// ends holds where the streams that are over ended, for each processor that
 	// has had a session and has not confirmed that it knows.
-	ends map[*control.Peer]map[wire.Lane]uint64
+	ends map[*control.Peer]map[wire.Lane]wire.End
 
 	// Records that are sent often are reused, since Send makes them escape.
 	poll     wire.Poll
@@ -58,7 +60,7 @@ func New(env *control.Env) *Side {
 	return &Side{
 		Env: env, Budget: memory.NewBudget(env), scratch: make([]byte, maxRun),
 		byLane: map[wire.Lane]*Sender{}, groupIDs: map[uint16]bool{}, tails: map[address][]*Sender{},
-		datagramFrames: map[wire.Addr]int{}, ends: map[*control.Peer]map[wire.Lane]uint64{},
+		datagramFrames: map[wire.Addr]int{}, ends: map[*control.Peer]map[wire.Lane]wire.End{},
 	}
 }
 
@@ -100,12 +102,15 @@ func (side *Side) Record(from *control.Peer, record wire.Record) {
 // tell is set, it says so.
 func (side *Side) memberOf(from *control.Peer, lane wire.Lane, tell bool) *member {
 	if s := side.byLane[lane]; s != nil {
+		if s.dormant() && s.phase != ended {
+			return nil
+		}
 		if m := s.byAddr[from.Addr]; m != nil && m.peer == from {
 			return m
 		}
 	}
-	if tell {
-		side.Wire.Send(from, &wire.End{Lane: lane, Reason: wire.ReasonClosed, Next: side.ends[from][lane]})
+	if end := side.ends[from][lane]; tell {
+		side.Wire.Send(from, &wire.End{Lane: lane, Reason: wire.ReasonClosed, Next: end.Next, Died: end.Died})
 	}
 	return nil
 }
@@ -148,13 +153,33 @@ func (side *Side) PeerChanged(peer *control.Peer) {
 		if s.order != inOrder {
 			s.wake()
 		}
-		s.owner.peerChanged(peer)
+		if s.owner.peerChanged(peer); s.findsByName() {
+			s.relistSoon()
+		}
 	}
 	if peer.Gone {
 		delete(side.ends, peer)
 		delete(side.datagramFrames, peer.Addr.Node())
 		delete(side.datagramFrames, peer.Addr.Standby())
 	}
+}
+
+// NameChanged has the streams that find their receivers by that name look again.
+func (side *Side) NameChanged(_ *control.Peer, name string) {
+	for _, s := range side.senders {
+		if s.findsByName() && s.spec.Name == name {
+			s.relistSoon()
+		}
+	}
+}
+
+func (s *Sender) findsByName() bool { return s.spec.Open || s.spec.Target == wire.Any }
+
+// relistSoon leaves the look to the stream's run, by when a page of names is whole.
+func (s *Sender) relistSoon() {
+	s.relist = true
+	s.state += control.StateChange
+	s.wake()
 }
 
 // RouteChanged has the streams to a logical node try it anew.

@@ -15,12 +15,16 @@ import (
 
 // A Node is safe for concurrent use, and so are its handles.
 type Node interface {
-	OpenSender(spec control.SenderSpec) (Sender, error)
-	OpenReceiver(spec control.ReceiverSpec) (Receiver, error)
+	// These wait for a daemon that is away.
+	OpenSender(ctx context.Context, spec control.SenderSpec, writer Writer) (Sender, error)
+	OpenReceiver(ctx context.Context, spec control.ReceiverSpec) (Receiver, error)
 
 	Status() (inspect.Status, error)
 	Peers() ([]inspect.Peer, error)
 	Streams() ([]inspect.Stream, error)
+	// Names returns the directory's names that begin with prefix, once its revision is
+	// not that one. It is never below 2, and only with zero does a daemon's absence fail it.
+	Names(ctx context.Context, prefix string, not uint64) (inspect.Directory, error)
 	// Events returns the remembered events after the one with that number. With
 	// wait set, it waits until there is any.
 	Events(ctx context.Context, after uint64, wait bool) ([]inspect.Event, error)
@@ -56,10 +60,20 @@ type Waiter interface {
 	Wake()
 }
 
+// A Writer is the application's end of a sending handle.
+type Writer interface {
+	// Begin gives it its outbox. Only if it is to keep its messages may the others be called.
+	Begin(outbox ring.Outbox, keep bool)
+	// Backlog returns how many bytes it has written from message first on, and the id of the next.
+	Backlog(first uint64) (bytes int, end uint64)
+	// Move has it go on in another outbox, unless that is shut. It also reports whether
+	// the application may yet write to an earlier one.
+	Move(outbox ring.Outbox, first uint64) (moved, claimed bool)
+}
+
 // A Sender is the engine's end of a sending handle.
 type Sender interface {
 	Waiter
-	Outbox() ring.Outbox
 	// Report describes the stream, and returns why it takes no more messages.
 	Report() (inspect.Stream, error)
 	ChangeMembers(add, remove []wire.Addr) error
@@ -78,8 +92,9 @@ type Inbox struct {
 	// that must not be shown to the application.
 	Lapsed *atomic.Bool
 	// Renew gives up a lapsed inbox if the Receiver has another, and reports
-	// whether it has. The cursors must not be in use meanwhile.
-	Renew func() bool
+	// whether it has. The cursors must not be in use meanwhile. Taken is how far
+	// the consumer has come.
+	Renew func(taken uint32) bool
 	// Poisons has consumed messages overwritten, to catch an application that keeps them.
 	Poisons bool
 }

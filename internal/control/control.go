@@ -90,6 +90,8 @@ type Host interface {
 	// RunHooks starts the applications' tasks for a stage of a switchover, and
 	// returns false if they have none. The host calls done within a later turn.
 	RunHooks(stage HookStage, timeout time.Duration, done func(error)) bool
+	// NamesChanged says that the chassis's names may be others.
+	NamesChanged()
 	// Fail says that the node must shut down.
 	Fail(err error)
 }
@@ -111,6 +113,8 @@ type FastPath interface {
 	PeerChanged(peer *Peer)
 	// RouteChanged says that traffic for a logical node should be tried anew.
 	RouteChanged(route *Route)
+	// NameChanged says that a processor has begun or ceased to receive under a name.
+	NameChanged(peer *Peer, name string)
 	// StatusChanged says that this processor's own status changed.
 	StatusChanged()
 
@@ -133,6 +137,9 @@ type FastPath interface {
 type SlowPath interface {
 	// NeedLinks says that there is data for a logical node.
 	NeedLinks(node wire.Addr)
+	// List announces a name, and returns it with its slot and version. Unlist withdraws it.
+	List(name wire.Listing) wire.Listing
+	Unlist(name wire.Listing)
 	// CorrectRole tells this processor's status to a peer that is wrong about a role or a term.
 	CorrectRole(peer *Peer)
 	// Alone reports whether no other processor has been heard lately.

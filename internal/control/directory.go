@@ -1,6 +1,9 @@
 package control
 
 import (
+	"cmp"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/midplane-net/midplane/wire"
@@ -16,6 +19,8 @@ type Directory struct {
 	Roster []*Peer
 	// Lease is the time until which this processor may act as active.
 	Lease time.Duration
+	// MateTerm is the counter of the highest term that the mate is known to have held.
+	MateTerm uint32
 }
 
 // An Endpoint is where to send on one plane. Only that plane can read it. The
@@ -37,8 +42,11 @@ type Peer struct {
 	MTU         int
 	HangTimeout time.Duration
 	Abilities   wire.Abilities
+	Release     string
+	Keys        []wire.Fingerprint
 	Status      wire.Status
 	Route       *Route
+	Names       Names
 
 	Up     bool // heard from lately
 	Linked bool
@@ -60,6 +68,14 @@ type Peer struct {
 	AckTime time.Duration
 	// Draft is the engine's: the records that wait for the end of the turn.
 	Draft []byte
+}
+
+// Can reports whether the peer's release has an ability.
+func (p *Peer) Can(ability wire.Abilities) bool { return p.Abilities&ability != 0 }
+
+// Describe returns the peer's release and its keys, for people.
+func (p *Peer) Describe() (release, keys string) {
+	return cmp.Or(p.Release, "0.1.0"), strings.Trim(fmt.Sprintf("%08x", p.Keys), "[]")
 }
 
 // Accept reports whether an authentic frame outside any stream is the newest of
@@ -109,7 +125,7 @@ type Route struct {
 // Resolve returns the processor to try for an address of the route's node.
 func (r *Route) Resolve(target wire.Addr) wire.Addr {
 	switch target {
-	case target.Node():
+	case target.Node(), wire.Any:
 		return r.Active
 	case target.Standby():
 		return r.Active.Mate()

@@ -29,6 +29,15 @@ type SenderSpec struct {
 	Members []wire.Addr // of a group
 	Target  wire.Addr   // of a connection, or of datagrams
 	PID     int
+	// Open makes a group's members of whoever subscribes, beside those named.
+	Open bool
+	// Prefer is the instance that a connection to any begins with, if it is there.
+	Prefer Instance
+	// Roleless has the stream speak for the processor, whatever its role.
+	Roleless bool
+	// Durable says that the application keeps each message until it is settled, and
+	// would take the stream on to the next daemon.
+	Durable bool
 
 	QueueBytes int
 	Priority   wire.Priority
@@ -42,6 +51,12 @@ type SenderSpec struct {
 	// Transient says that a connection's service is there already, and never comes
 	// back. The stream ends when its receiver goes, and does not outlast a Close.
 	Transient bool
+}
+
+// An Instance is one listener of a service.
+type Instance struct {
+	Addr   wire.Addr
+	Number uint32
 }
 
 // NewSenderSpec returns a spec with the default settings.
@@ -60,7 +75,15 @@ func (s *SenderSpec) Check() error {
 	switch {
 	case s.Kind != inspect.Group && s.Kind != inspect.Connection && s.Kind != inspect.Datagram:
 		return fmt.Errorf("midplane: unknown kind of stream %q", s.Kind)
-	case s.Kind != inspect.Group && !s.Target.Valid():
+	case s.Kind == inspect.Datagram && s.Target == wire.Any:
+		return errors.New("midplane: only a connection can go to any instance: give datagrams an address")
+	case (s.Open || s.Target == wire.Any) && Private(s.Name):
+		return fmt.Errorf("midplane: names that begin with %q are not in the directory", PrivatePrefix)
+	case s.Transient && s.Target == wire.Any:
+		return errors.New("midplane: a connection to any instance holds its messages for the next")
+	case s.Roleless && s.Resume:
+		return errors.New("midplane: a group resumes as its node's active, so it cannot speak for its processor")
+	case s.Kind != inspect.Group && !s.Target.Valid() && s.Target != wire.Any:
 		return fmt.Errorf("midplane: %v is no address to send to", s.Target)
 	case s.QueueBytes < MinQueue || s.QueueBytes > MaxQueue || bits.OnesCount(uint(s.QueueBytes)) != 1:
 		return fmt.Errorf("midplane: a queue size must be a power of two from 64 KiB to 64 MiB, not %d", s.QueueBytes)
@@ -101,14 +124,23 @@ type ReceiverSpec struct {
 	// Eager has each session begin with a gap, even an empty one, so that the
 	// application need not wait for a message to learn where it stands.
 	Eager bool
-	// Ends asks for a notice when a group's stream is over, or its sender lost, and
-	// unless Eager is set for one when a session begins.
+	// Ends asks for a notice when a stream is over, or its sender lost.
 	Ends bool
-	PID  int
+	// Returns says that the application outlives its daemon. It gets those notices
+	// too, and unless it is eager one when a session begins.
+	Returns bool
+	// Shared lets other listeners that say so be instances of the service beside it.
+	Shared bool
+	PID    int
 }
 
 // Check returns what is wrong with a spec.
-func (s *ReceiverSpec) Check() error { return checkName(s.Name) }
+func (s *ReceiverSpec) Check() error {
+	if s.Group && s.Shared {
+		return errors.New("midplane: only a listener can be an instance: every subscriber gets every message")
+	}
+	return checkName(s.Name)
+}
 
 // The bits of an outbox's state word.
 const (
@@ -132,7 +164,8 @@ const (
 	// that began its session, and so perhaps to ask for a snapshot.
 	StateUnread
 
-	// StateChange is added whenever a member may have joined, or ceased to be awaited.
+	// StateChange is added whenever a member may have joined, or ceased to be awaited,
+	// and whenever a connection to any instance has others to choose from.
 	StateChange uint32 = 1 << 16
 )
 
@@ -193,6 +226,16 @@ func ParseChunk(b []byte) (Chunk, bool) {
 	}, true
 }
 
+// ParseRecord returns the size of the message or the chunk at the start of b, as it lies
+// in an outbox, and whether a message ends with it.
+func ParseRecord(b []byte) (size int, last bool) {
+	if chunk, ok := ParseChunk(b); ok {
+		return ChunkHeaderSize + int(chunk.Size), chunk != AbortChunk && chunk.Offset+uint32(chunk.Size) >= chunk.Total
+	}
+	length, prefix := wire.ParsePrefix(b)
+	return prefix + length, true
+}
+
 // A Form says what a Delivery holds.
 type Form uint8
 
@@ -204,7 +247,9 @@ const (
 	// none, and the receiver is not eager, any from First on may be.
 	Gap
 	Begin // no data: a session begins, at First
-	End   // no data: the stream is over, or its sender lost, for the Reason
+	// End has no data: the stream is over if its Reason is that the sender closed it
+	// or died. Otherwise the sender is lost, and may come back.
+	End
 )
 
 // Notice reports whether the delivery tells of messages, and has none.
@@ -241,6 +286,14 @@ type Envelope struct {
 	Datagram   bool
 	Request    bool
 	Shared     bool // with other subscribers on this processor
+	Revived    bool // the stream has outlived Sender, in which it began
+	// Local is set on a notice that the engine knows nothing of, and so does not count.
+	Local bool
+}
+
+// Final reports whether the delivery is a stream's last.
+func (e *Envelope) Final() bool {
+	return e.Form == End && (e.Reason == wire.ReasonClosed || e.Reason == wire.ReasonDied)
 }
 
 // ForRole reports whether the delivery is addressed to a role.

@@ -7,12 +7,17 @@ import (
 	"github.com/midplane-net/midplane/wire"
 )
 
+// Release is the version of this code, as hellos tell it.
+const Release = "0.2.0-dev"
+
 // Limits that no setting changes.
 const (
 	// MaxPeers leaves room above a full chassis for cards that were removed.
 	MaxPeers = 256
 	// MaxStreams is how many streams a node sends, and how many it receives.
 	MaxStreams = 2048
+	// MaxNames is how many listeners and subscriptions a node has together.
+	MaxNames = 2048
 )
 
 // Settings are a node's configuration, already checked.
@@ -70,6 +75,13 @@ func (s *Settings) Frames() int { return s.SendFrames() + s.ReceiveFrames() }
 // Tick returns the period of a node's housekeeping, which is also the longest
 // that an idle engine goes without a turn.
 func (s *Settings) Tick() time.Duration { return min(s.LinkTolerance, s.HangTimeout) / 10 }
+
+// Linger is for how many link tolerances a stream that may have another life is remembered.
+const Linger = 60
+
+// Grace returns how long a daemon that restarts, and its clients, are waited for. It
+// is as long as a link takes to break.
+func (s *Settings) Grace() time.Duration { return s.LinkTolerance * 7 / 5 }
 
 // A Correction is a way in which a node learns which of two mates is active.
 type Correction uint16

@@ -71,6 +71,7 @@ type Driver struct {
 	users    int
 	senders  map[*sender]struct{}
 	events   eventLog
+	names    revisions
 	hooks    []*backend.Hook
 	captures []*capture
 }
@@ -86,6 +87,7 @@ func Open(settings control.Settings, transport Transport) (*Driver, error) {
 	d.checkTimer, d.recall = time.NewTimer(control.Never), make(chan struct{}, 1)
 	d.life, d.end = context.WithCancelCause(context.Background())
 	d.pace.Timing, d.pace.spareCore = timing, min(runtime.NumCPU(), runtime.GOMAXPROCS(0)) > 1
+	d.names.latest = rand.Uint64()>>12 + 2 // so that no client takes the next daemon's for the last's
 	var seed [32]byte
 	cryptorand.Read(seed[:])
 	if d.engine, err = engine.New(settings, attachment.Planes, (*host)(d), rand.New(rand.NewChaCha8(seed)), clock.Now()); err != nil {

@@ -38,8 +38,9 @@ type sender struct {
 }
 
 // OpenSender implements [backend.Node].
-func (d *Driver) OpenSender(spec control.SenderSpec) (backend.Sender, error) {
+func (d *Driver) OpenSender(_ context.Context, spec control.SenderSpec, writer backend.Writer) (backend.Sender, error) {
 	s := &sender{driver: d, outbox: ring.NewOutbox(spec.QueueBytes)}
+	writer.Begin(s.outbox, false)
 	return s, d.Try(func(e *engine.Engine) (err error) {
 		if s.stream, err = e.Fast.OpenSender(spec, ring.Reader{Outbox: s.outbox}, s.notify); err == nil {
 			d.senders[s] = struct{}{}
@@ -47,8 +48,6 @@ func (d *Driver) OpenSender(spec control.SenderSpec) (backend.Sender, error) {
 		return err
 	})
 }
-
-func (s *sender) Outbox() ring.Outbox { return s.outbox }
 
 func (s *sender) Kick() { s.driver.kick(s.stream) }
 
@@ -94,7 +93,7 @@ type receiver struct {
 }
 
 // OpenReceiver implements [backend.Node].
-func (d *Driver) OpenReceiver(spec control.ReceiverSpec) (backend.Receiver, error) {
+func (d *Driver) OpenReceiver(_ context.Context, spec control.ReceiverSpec) (backend.Receiver, error) {
 	r := &receiver{driver: d, queue: ring.NewQueue[control.Delivery](inboxSize)}
 	return r, d.Try(func(e *engine.Engine) (err error) {
 		if r.inbox, err = e.Fast.OpenReceiver(spec, &r.cursors, r.queue, r.notify); err == nil {

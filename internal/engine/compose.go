@@ -51,6 +51,7 @@ func (o *output) Hello(to control.Endpoints, hello *wire.Hello) {
 			plane.Advertise(hello, plane.local)
 		}
 		hello.Incarnation, hello.Status, hello.Abilities = o.Self.Incarnation, o.Self.Status, o.Self.Abilities
+		hello.Names, hello.Release, hello.Keys = o.Self.Names.Version, o.Self.Release, o.Self.Keys
 		hello.MTU, hello.HangMillis = uint16(o.Self.MTU), uint32(o.HangTimeout.Milliseconds())
 		o.transmit(&to, frame, o.close(frame, wire.KindHello, hello.Put(o.Body(frame)), nil))
 		o.Pool.Release(frame)

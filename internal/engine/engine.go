@@ -46,7 +46,7 @@ type Engine struct {
 // incarnation and challenges from random, which must be fit for cryptography.
 func New(settings control.Settings, planes []Plane, host control.Host, random *rand.Rand, now time.Duration) (*Engine, error) {
 	e := &Engine{env: control.Env{Settings: settings, Now: now, Rand: random, Pool: planes[0].Pool(), Host: host}}
-	self := &control.Peer{Addr: settings.Addr}
+	self := &control.Peer{Addr: settings.Addr, Abilities: wire.AllAbilities, Release: control.Release, Keys: wire.Fingerprints(settings.Keys)}
 	binary.BigEndian.PutUint64(self.Incarnation[:], random.Uint64())
 	binary.BigEndian.PutUint64(self.Incarnation[8:], random.Uint64())
 	self.Seals = wire.NewSeals(settings.Keys, self.Incarnation)
@@ -166,7 +166,7 @@ func (e *Engine) SayGoodbye() {
 
 // SetKeys replaces the chassis keys. The first seals, and all are accepted.
 func (e *Engine) SetKeys(keys []wire.Key) {
-	e.env.Keys = keys
+	e.env.Keys, e.env.Self.Keys = keys, wire.Fingerprints(keys)
 	for _, peer := range e.env.Roster {
 		peer.Seals = wire.NewSeals(keys, peer.Incarnation)
 	}
@@ -189,6 +189,7 @@ func (e *Engine) Status() inspect.Status {
 		Addr: e.env.Addr, Role: role, Term: term.Counter(), NoWitness: e.Slow.NoWitness(),
 		Frames: e.env.Pool.Size(), FreeFrames: e.env.Pool.Free() + e.env.Pool.FreeReceiving(), Counters: e.env.Counters.ByName(),
 	}
+	status.Release, status.Keys = e.env.Self.Describe()
 	for _, plane := range e.out.planes {
 		status.Planes = append(status.Planes, inspect.Plane{MAC: plane.Name(plane.Local()), MTU: plane.MTU(), Carrier: plane.Carrier()})
 	}

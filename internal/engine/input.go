@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/midplane-net/midplane/inspect"
@@ -234,6 +235,7 @@ func (in *input) helloFrame(plane int, source control.Endpoint, body []byte) {
 	}
 	sender := &control.Peer{Addr: h.Source, Incarnation: hello.Incarnation, MTU: int(hello.MTU), Abilities: hello.Abilities}
 	sender.HangTimeout = time.Duration(hello.HangMillis) * time.Millisecond
+	sender.Release, sender.Keys, sender.Names.Announced = hello.Release, slices.Clone(hello.Keys), hello.Names
 	if known := in.env.Peers[h.Source]; known != nil && known.Incarnation == hello.Incarnation {
 		sender.Seals = known.Seals
 	} else {

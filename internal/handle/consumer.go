@@ -56,12 +56,17 @@ func (c *Consumer) look() bool {
 			c.Envelope, c.index, c.offset = c.delivery.Envelope, 0, 0
 			c.Popped++
 		}
-		if c.ForRole() {
+		switch {
+		case c.Form == Hidden:
+		case !c.ForRole():
+			return true
+		default:
 			if c.generation = c.cursors.Generation(); c.Generation == c.generation {
 				return !c.Leased() || c.now() < time.Duration(c.cursors.Lease.Load())
 			}
-		} else if c.Form != Hidden {
-			return true
+			if marks, ok := c.source.(*Bookmarks); ok {
+				marks.revoked(c.index)
+			}
 		}
 		c.skip()
 	}
@@ -95,10 +100,14 @@ func (c *Consumer) Peek() (data []byte, id uint64, position uint32) {
 // Take takes that item, whose bytes number size. It fails if there has been a
 // revocation since Ready, which must then look again.
 func (c *Consumer) Take(size int) bool {
-	if !c.move(c.position + 1) {
+	switch {
+	case c.Local:
+		c.index, c.wasInHand = c.index+1, c.inHand
+	case !c.move(c.position + 1):
 		return false
+	default:
+		c.pass(size)
 	}
-	c.pass(size)
 	return true
 }
 
@@ -159,7 +168,9 @@ func (c *Consumer) Consume(position uint32) {
 
 // PutBack undoes the last Take, which must be the last call.
 func (c *Consumer) PutBack() {
-	c.index, c.offset = c.index-1, c.wasAt
+	if c.index, c.offset = c.index-1, c.wasAt; c.Local {
+		return
+	}
 	c.Repeats = max(c.Repeats, c.First+uint64(c.index)+1)
 	at := c.position - 1
 	c.inHand = c.wasInHand

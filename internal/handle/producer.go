@@ -23,6 +23,24 @@ type Producer struct {
 	ring.Writer
 	// Last is the id of the last whole message written.
 	Last uint64
+
+	limit   uint64   // of what may be written without another look at the outbox
+	journal *journal // unless the outbox is its only one
+}
+
+// Fits reports whether there is room to write n bytes.
+func (p *Producer) Fits(n int) bool { return p.Written()+uint64(n) <= p.limit || p.makeRoom(n) }
+
+func (p *Producer) makeRoom(n int) bool {
+	limit, needed := p.Limit(), p.Written()+uint64(n)
+	if limit < needed {
+		return false
+	}
+	if p.journal != nil {
+		limit = p.journal.extend(p, needed, limit)
+	}
+	p.limit = limit
+	return true
 }
 
 // NewProducer returns the producer of an empty outbox.

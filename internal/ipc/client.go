@@ -1,7 +1,6 @@
 package ipc
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +18,9 @@ import (
 
 const (
 	firstRedial = 5 * time.Millisecond
-	lastRedial  = 200 * time.Millisecond
+	// The next daemon's peers wait only so long for its clients, so those try often at first.
+	quickRedial, quickRedials = 20 * time.Millisecond, 150
+	lastRedial                = 200 * time.Millisecond
 )
 
 // A Client is a node in another process, the card's daemon. It implements
@@ -109,14 +110,18 @@ func (c *Client) setConn(cc *clientConn) {
 
 // redial moves the client to a new connection, and returns that, or nil once the client has ended.
 func (c *Client) redial() *clientConn {
-	for tries := 0; clock.Sleep(c.ctx, control.Backoff(firstRedial, tries, lastRedial)); tries++ {
+	for tries := 0; clock.Sleep(c.ctx, redialWait(tries)); tries++ {
 		switch cc, err := connect(c.ctx, c.socket, c.runTask); {
 		case errors.Is(err, errVersion):
 			c.end(err)
 		case err != nil:
 		case cc.Addr == c.addr:
-			for reg := range c.registrations.Range {
-				reg.(registration).restore(cc)
+			for _, senders := range []bool{false, true} { // which may be for this client's own receivers
+				for reg := range c.registrations.Range {
+					if _, isSender := reg.(*sender); isSender == senders {
+						reg.(registration).restore(cc)
+					}
+				}
 			}
 			c.setConn(cc)
 			return cc
@@ -126,6 +131,13 @@ func (c *Client) redial() *clientConn {
 		}
 	}
 	return nil
+}
+
+func redialWait(tries int) time.Duration {
+	if tries > quickRedials {
+		return lastRedial
+	}
+	return control.Backoff(firstRedial, tries, quickRedial)
 }
 
 // current returns the connection, if there is one.
@@ -146,32 +158,41 @@ func (c *Client) connected() bool {
 	return err == nil && cc.ctx.Err() == nil
 }
 
-// AwaitDaemon waits a while for a daemon that is away.
+// Patience is how long a call with no context waits for a daemon that is away.
+const Patience = patienceSeconds * time.Second
+
+// AwaitDaemon waits for a daemon that is away.
 func (c *Client) AwaitDaemon(ctx context.Context) error {
 	if c.connected() {
 		return nil
 	}
-	awhile, cancel := context.WithTimeout(ctx, patienceSeconds*time.Second)
-	defer cancel()
-	if c.changed.Wait(awhile, c.ctx, c.connected) == nil {
-		return nil
+	err := c.changed.Wait(ctx, c.ctx, c.connected)
+	if err != nil && c.ctx.Err() == nil {
+		return fmt.Errorf("%w, and is not back yet: %w", control.ErrDaemonRestarted, err)
 	}
-	_, err := c.current()
-	return cmp.Or(ctx.Err(), err)
+	return err
 }
 
-// register opens a registration, once the daemon is there.
-func (c *Client) register(reg registration, open func(*clientConn) error) error {
-	if err := c.AwaitDaemon(context.Background()); err != nil {
-		return err
+// register opens a registration, once a daemon is there for long enough.
+func (c *Client) register(ctx context.Context, reg registration, open func(context.Context, *clientConn) error) error {
+	for {
+		if err := c.AwaitDaemon(ctx); err != nil {
+			return err
+		}
+		if err := c.tryRegister(ctx, reg, open); !errors.Is(err, control.ErrDaemonRestarted) {
+			return err
+		}
 	}
+}
+
+func (c *Client) tryRegister(ctx context.Context, reg registration, open func(context.Context, *clientConn) error) error {
 	c.opening.RLock()
 	defer c.opening.RUnlock()
 	cc, err := c.current()
 	if err != nil {
 		return err
 	}
-	if err := open(cc); err != nil {
+	if err := open(ctx, cc); err != nil {
 		return err
 	}
 	c.registrations.Store(reg, nil)
@@ -196,6 +217,19 @@ func (c *Client) Peers() ([]inspect.Peer, error) { return query[[]inspect.Peer](
 
 // Streams implements [backend.Node].
 func (c *Client) Streams() ([]inspect.Stream, error) { return query[[]inspect.Stream](c, "streams") }
+
+// Names implements [backend.Node]. A wait lasts across restarts.
+func (c *Client) Names(ctx context.Context, prefix string, not uint64) (directory inspect.Directory, err error) {
+	for {
+		err = c.call(ctx, request{Call: "names", Name: []byte(prefix), Number: not}, &directory)
+		if not == 0 || !errors.Is(err, control.ErrDaemonRestarted) {
+			return directory, err
+		}
+		if err := c.AwaitDaemon(ctx); err != nil {
+			return directory, err
+		}
+	}
+}
 
 // Clients lists the daemon's clients.
 func (c *Client) Clients() ([]inspect.Client, error) { return query[[]inspect.Client](c, "clients") }
@@ -226,7 +260,7 @@ func (c *Client) Capture() (backend.Capture, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := cc.open(request{Call: "open-capture"}, 0)
+	p, err := cc.open(context.Background(), request{Call: "open-capture"}, 0)
 	return capture{p}, err
 }
 

@@ -234,8 +234,8 @@ type proxy struct {
 }
 
 // open makes a call that opens something, with that much shared memory.
-func (cc *clientConn) open(r request, size int) (*proxy, error) {
-	reply, err := cc.exchange(context.Background(), r)
+func (cc *clientConn) open(ctx context.Context, r request, size int) (*proxy, error) {
+	reply, err := cc.exchange(ctx, r)
 	if err != nil {
 		return nil, err
 	}

@@ -22,13 +22,15 @@ type declaration struct {
 
 func (c *Client) declare(r request) (withdraw func(), err error) {
 	d := &declaration{client: c, request: r}
-	return d.withdraw, c.register(d, d.open)
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	return d.withdraw, c.register(ctx, d, d.open)
 }
 
-func (d *declaration) open(cc *clientConn) (err error) {
+func (d *declaration) open(ctx context.Context, cc *clientConn) (err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.proxy, err = cc.open(d.request, 0); d.withdrawn {
+	if d.proxy, err = cc.open(ctx, d.request, 0); d.withdrawn {
 		d.takeBack()
 		return nil
 	}
@@ -56,7 +58,7 @@ func (d *declaration) lose(error) {}
 
 // restore would rather try the next connection than go without.
 func (d *declaration) restore(cc *clientConn) {
-	if d.open(cc) != nil {
+	if d.open(context.Background(), cc) != nil {
 		cc.fail()
 	}
 }

@@ -22,7 +22,7 @@ func (s *eventSeries) noteConn(cc *clientConn, addr wire.Addr) {
 	s.last++
 	notice := inspect.Event{Seq: s.last, Time: time.Now(), Addr: addr}
 	if cc == nil {
-		notice.Kind, notice.Reason = inspect.DaemonLost, "this process's senders have ended, and its receivers wait"
+		notice.Kind, notice.Reason = inspect.DaemonLost, "this process's senders and receivers wait for the next"
 		s.notices = nil
 	} else {
 		notice.Kind, notice.Reason = inspect.DaemonBack, "this process's receivers may see gaps and repeats"

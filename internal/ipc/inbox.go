@@ -174,9 +174,8 @@ func (s *sink) publish(d *control.Delivery, offset uint32, size, total int) {
 
 // A source is the client's end of an inbox. It implements [control.Source].
 type source struct {
-	shared   *inbox
-	kick     func()
-	progress *progress // of a subscriber, or nil
+	shared *inbox
+	kick   func()
 
 	pushed, popped uint32
 	answered       uint32 // the last kickAt that was acted on
@@ -195,9 +194,7 @@ func (s *source) Pop(d *control.Delivery) bool {
 		s.shared.popped.Store(s.popped)
 		if !s.partial {
 			d.Envelope, d.Data = e.Envelope, data
-			if s.position += e.Count; s.progress != nil {
-				s.progress.note(&d.Envelope)
-			}
+			s.position += e.Count
 			return true
 		}
 	}

@@ -36,6 +36,10 @@ func convertNames(result any, convert func(string) string) {
 		for i, stream := range *result {
 			(*result)[i].Name = convert(stream.Name)
 		}
+	case *inspect.Directory:
+		for i, name := range result.Names {
+			result.Names[i].Name = convert(name.Name)
+		}
 	case *[]inspect.Event:
 		for i, event := range *result {
 			(*result)[i].Stream = convert(event.Stream)

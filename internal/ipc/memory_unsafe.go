@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/ring"
 )
 
@@ -95,22 +96,35 @@ func (r *region) replace(fd, flags int, fill func(replacement *region)) error {
 
 // What lies in regions. None of it holds a pointer.
 const (
-	signalsSize = int(unsafe.Sizeof(signals{}))
-	inboxSize   = int(unsafe.Sizeof(inbox{}))
-	outboxWords = int(unsafe.Sizeof(ring.OutboxWords{}))
+	signalsSize     = int(unsafe.Sizeof(signals{}))
+	inboxSize       = int(unsafe.Sizeof(inbox{}))
+	outboxWords     = int(unsafe.Sizeof(ring.OutboxWords{}))
+	checkpointsSize = int(unsafe.Sizeof(control.Checkpoints{}))
 )
 
 func (r *region) signals() *signals { return (*signals)(r.start()) }
 
 func (r *region) inbox() *inbox { return (*inbox)(r.start()) }
 
-func (r *region) outbox(queueBytes int) ring.Outbox {
-	return ring.Outbox{OutboxWords: (*ring.OutboxWords)(r.start()), Bytes: r.bytes[outboxWords:][:queueBytes:queueBytes]}
+// A layout is that of a sender's region: the outbox's words, its ring, the checkpoints,
+// and its preface.
+type layout struct{ ring, preface int }
+
+func (l layout) size() int { return outboxWords + l.ring + checkpointsSize + l.preface }
+
+func (l layout) outbox(r *region) ring.Outbox {
+	return ring.Outbox{
+		OutboxWords: (*ring.OutboxWords)(r.start()),
+		Bytes:       r.bytes[outboxWords:][:l.ring:l.ring], Preface: r.bytes[l.size()-l.preface : l.size()],
+	}
 }
 
 // reader returns the reading side of the outbox, which its writer cannot mislead.
-func (r *region) reader(queueBytes int) ring.Reader {
-	return ring.Reader{Outbox: r.outbox(queueBytes), Shared: true}
+func (l layout) reader(r *region) ring.Reader { return ring.Reader{Outbox: l.outbox(r), Shared: true} }
+
+// checkpoints are only written by the daemon, so no client can mislead it there.
+func (l layout) checkpoints(r *region) *control.Checkpoints {
+	return (*control.Checkpoints)(unsafe.Pointer(&r.bytes[outboxWords+l.ring]))
 }
 
 // yield lets the other process run, in case the two share a core.

@@ -45,11 +45,11 @@ const version = 1
 
 // revision rises when clients come to rely on something new in the daemon. A
 // daemon serves clients of any revision; a client refuses a daemon of a lower one.
-const revision = 1
+const revision = 2
 
 const (
 	lengthSize = 4
-	maxRequest = 32 << 10
+	maxRequest = 128 << 10
 	maxReply   = 256 << 20
 	maxFiles   = 2 // with one reply
 )
@@ -62,10 +62,12 @@ type request struct {
 
 	Name        []byte             `json:",omitzero"` // JSON would alter a string that is no UTF-8
 	Sender      control.SenderSpec `json:",omitzero"`
+	Revival     *control.Revival   `json:",omitzero"`
+	Preface     int                `json:",omitzero"` // bytes, of its outbox
 	Add, Remove []wire.Addr        `json:",omitzero"`
 	Addr        wire.Addr          `json:",omitzero"`
 	Keys        bareKeys           `json:",omitzero"`
-	Number      uint64             `json:",omitzero"` // of a message, event, role, process, hook, task or call
+	Number      uint64             `json:",omitzero"` // of a message, event, revision, role, process, hook, task or call
 	Fault       *remoteError       `json:",omitzero"`
 
 	control.ReceiverSpec // but for its Name

@@ -46,6 +46,9 @@ var calls = map[string]call{
 		events, err := s.node.Events(ctx, r.Number, true)
 		return valued(slices.Clone(events[:min(len(events), maxAwaitedEvents)]), err)
 	}},
+	"names": {waits: true, run: func(ctx context.Context, s *serverConn, r *request) (result, error) {
+		return valued(s.node.Names(ctx, string(r.Name), r.Number))
+	}},
 	"cancel": {run: cancelCall},
 
 	"open-sender":   {run: openSender},

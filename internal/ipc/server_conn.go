@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/midplane-net/midplane/fastpath/send"
 	"github.com/midplane-net/midplane/internal/control"
@@ -22,14 +23,15 @@ const maxWaiting = 1024
 // only the goroutines of its own connection.
 type serverConn struct {
 	identity
-	server   *Server
-	listener *listener
-	usage    *usage
-	node     *driver.Driver
-	conn     *net.UnixConn
-	ctx      context.Context
-	hangUp   context.CancelFunc
-	gone     chan struct{} // closed once all is released
+	server    *Server
+	listener  *listener
+	usage     *usage
+	node      *driver.Driver
+	conn      *net.UnixConn
+	ctx       context.Context
+	hangUp    context.CancelFunc
+	dismissed atomic.Bool
+	gone      chan struct{} // closed once all is released
 
 	memory        *region
 	signals       *signals
@@ -86,6 +88,7 @@ func (s *serverConn) run() {
 // dismiss hangs up, and tells the client not to come back. It does not block.
 func (s *serverConn) dismiss(why uint32) {
 	s.signals.dismissal.Store(why)
+	s.dismissed.Store(true)
 	s.hangUp()
 }
 

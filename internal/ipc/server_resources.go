@@ -111,7 +111,11 @@ func openSender(_ context.Context, s *serverConn, r *request) (result, error) {
 	if err := spec.Check(); err != nil {
 		return result{}, err
 	}
-	res := &resource{quota: senderQuota, queueBytes: spec.QueueBytes, handle: inspect.Handle{Name: spec.Name, Kind: spec.Kind, Outgoing: true}}
+	if r.Preface < 0 || r.Preface > maxQueueBytes {
+		return result{}, fmt.Errorf("%w: a backlog of %d bytes", control.ErrLimit, r.Preface)
+	}
+	parts := layout{spec.QueueBytes, r.Preface}
+	res := &resource{quota: senderQuota, queueBytes: parts.ring + parts.preface, handle: inspect.Handle{Name: spec.Name, Kind: spec.Kind, Outgoing: true}}
 	notify := func() {
 		if res.stream != nil && errors.Is(res.stream.Err(), control.ErrCorrupt) {
 			s.dismiss(brokeRules)
@@ -120,9 +124,12 @@ func openSender(_ context.Context, s *serverConn, r *request) (result, error) {
 		s.refundIfDrained(res)
 	}
 	return s.acquire(res, func() ([]*os.File, error) {
-		return s.share(outboxWords+spec.QueueBytes, func(e *engine.Engine, memory *region) (err error) {
-			res.release = func() { s.drain(res, memory) }
-			res.stream, err = e.Fast.OpenSender(spec, memory.reader(spec.QueueBytes), notify)
+		return s.share(parts.size(), func(e *engine.Engine, memory *region) (err error) {
+			if res.release = func() { s.drain(res, memory) }; spec.Durable {
+				res.stream, err = e.Fast.OpenDurable(spec, parts.reader(memory), notify, parts.checkpoints(memory), r.Revival)
+			} else {
+				res.stream, err = e.Fast.OpenSender(spec, parts.reader(memory), notify)
+			}
 			return err
 		})
 	})
@@ -132,11 +139,20 @@ func openSender(_ context.Context, s *serverConn, r *request) (result, error) {
 // nothing hangs on StateEnded, which a client could forge.
 func (s *serverConn) drain(res *resource, memory *region) {
 	_ = s.node.Do(func(*engine.Engine) { // a stopped node reads nothing more
-		res.stream.Release()
+		if s.stopping() {
+			res.stream.Suspend()
+		} else {
+			res.stream.Release()
+		}
 		res.draining = true
 		s.refundIfDrained(res)
 	})
 	memory.detach(nil)
+}
+
+// stopping reports whether it is the daemon that goes, and not the client.
+func (s *serverConn) stopping() bool {
+	return s.listener.ctx.Err() != nil && s.ctx.Err() != nil && !s.dismissed.Load()
 }
 
 func (s *serverConn) refundIfDrained(res *resource) {
@@ -165,7 +181,11 @@ func openReceiver(_ context.Context, s *serverConn, r *request) (result, error) 
 				// This goes first, so that the application is shown nothing that the
 				// engine will count as unseen.
 				shared.lapsed.Store(true)
-				_ = s.node.Do(func(*engine.Engine) { receiver.Close() }) // a stopped node frees all at once
+				end := receiver.Close
+				if s.stopping() {
+					end = receiver.Suspend
+				}
+				_ = s.node.Do(func(*engine.Engine) { end() }) // a stopped node frees all at once
 				memory.detach(nil)
 			}
 			return err

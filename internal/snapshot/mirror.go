@@ -90,7 +90,7 @@ func (m *Mirror) Notice(e *control.Envelope, now time.Duration) error {
 	switch {
 	case e.Form == control.Gap:
 		return m.begin(p, e, now)
-	case p != nil && e.Reason == wire.ReasonClosed:
+	case p != nil && e.Final():
 		m.end(p, closed, now)
 	case p != nil:
 		m.end(p, lost, now)

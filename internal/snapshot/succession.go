@@ -41,7 +41,7 @@ func (p *publisher) node() wire.Addr { return p.notice.From.Node() }
 // continues reports whether p goes on just where the table stands.
 func (m *Mirror) continues(p *publisher) bool {
 	n := &p.notice
-	return m.state == InStep && p.node() == m.followed.node() && n.First > 1 && n.First == m.next && p.backlog.first == m.next
+	return m.state == InStep && p.node() == m.followed.node() && (n.First > 1 || p == m.followed) && n.First == m.next && p.backlog.first == m.next
 }
 
 // eligible reports whether p may ever take the mirror over. A table belongs to

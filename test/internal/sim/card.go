@@ -235,6 +235,8 @@ func (h *host) Event(event inspect.Event) {
 	}
 }
 
+func (h *host) NamesChanged() {}
+
 func (h *host) Fail(err error) { h.chassis.failf("%v gave up: %w", h.Addr, err) }
 
 func (h *host) RunHooks(stage control.HookStage, _ time.Duration, done func(error)) bool {
