@@ -20,8 +20,8 @@ func TestAnOutboxCarriesWhatIsPublished(t *testing.T) {
 			"write": func(t *rapid.T) {
 				b := rapid.SliceOfN(rapid.Byte(), 0, size+1).Draw(t, "bytes")
 				fits := unreleased+len(unread)+len(unpublished)+len(b) <= size
-				if w.Fits(len(b)) != fits {
-					t.Fatalf("Fits is %v", !fits)
+				if w.Written()+uint64(len(b)) <= w.Limit() != fits {
+					t.Fatalf("the limit is %d at %d", w.Limit(), w.Written())
 				}
 				if !fits {
 					return
@@ -106,7 +106,7 @@ func TestShuttingAnOutboxFixesItsEndExactly(t *testing.T) {
 		published, read := 0, 0
 		writer.Go(func() {
 			for ; ; published++ {
-				for !w.Fits(1) {
+				for w.Written() == w.Limit() {
 					runtime.Gosched()
 				}
 				if w.Write([]byte{byte(published)}); !w.Publish() {

@@ -35,6 +35,7 @@ var (
 	sampleHello    = Hello{
 		Incarnation: sampleIncarnation, Claiming: true, Challenge: 0xc1, Answer: 0xa1, MTU: 1500,
 		MACs: []MAC{{2, 0, 0, 0, 0, 1}, {2, 0, 0, 0, 1, 1}}, Status: sampleStatus, HangMillis: 1000, Abilities: 0x8001,
+		Names: 9, Release: "1.2", Keys: []Fingerprint{0xf1, 0xf2},
 	}
 )
 
@@ -77,7 +78,7 @@ func TestDatagramLayout(t *testing.T) {
 func TestHelloLayout(t *testing.T) {
 	body := sealed(sampleSeal, KindHello, sampleHello.Put, nil)
 	expectBytes(t, visiblePart(body),
-		"66656463626139383736353433323130 01 00000000000000c1 00000000000000a1 05dc 02 020000000001 020000000101"+statusLayout+"000003e8 0000000000008001")
+		"66656463626139383736353433323130 01 00000000000000c1 00000000000000a1 05dc 02 020000000001 020000000101"+statusLayout+"000003e8 0000000000008001 00000009 03 312e32 02 000000f1 000000f2")
 	newer := sealed(sampleSeal, KindHello, func(body []byte) int { return sampleHello.Put(body) + 5 }, nil)
 	for _, body := range [][]byte{body, newer} {
 		var got Hello

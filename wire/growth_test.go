@@ -28,11 +28,12 @@ func TestAHelloOfAnEarlierReleaseHasNoAbilities(t *testing.T) {
 		return sealed(sampleSeal, KindHello, func(body []byte) int { return sampleHello.Put(body) - n }, nil)
 	}
 	got, want := Hello{Abilities: 1}, sampleHello
-	want.Abilities = 0
-	if err := got.Parse(shortBy(8)); err != nil || !reflect.DeepEqual(got, want) {
+	const added = 8 + 4 + 4 + 9
+	want.Abilities, want.Names, want.Release, want.Keys = 0, 0, "", nil
+	if err := got.Parse(shortBy(added)); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v and %v", got, err)
 	}
-	for _, n := range []int{1, 7, 9, 12} {
+	for _, n := range []int{1, added - 1, added + 1, added + 4} {
 		if err := got.Parse(shortBy(n)); !errors.Is(err, ErrMalformed) {
 			t.Errorf("a hello that is %d bytes short gives %v", n, err)
 		}

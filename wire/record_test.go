@@ -31,14 +31,15 @@ var sampleRecords = []struct {
 			TargetTerm: 0x0301, Frame: 0xf0, FrameFirst: 0x21, Start: 0x22, Lost: 0x20, Sent: 0x23, Prior: 1,
 			Ack: AckConditions{Messages: 0x2000, Micros: 0x3e8, Priority: 2}, AckVersion: 1, StallMillis: 0x2710,
 			Stable: 0xe0, Recall: true, Follows: 0xb1, Resumed: 0x11, Snapshots: 0xc1,
+			Origin: Origin{0xaa, 4}, Instance: 0x31, Subscribers: 2,
 		},
-		"03 0094" + sessionLayout + "03 666962 01000203 0009 01 00000007" + statusLayout + `0000000000000301
+		"03 00a5" + sessionLayout + "03 666962 01000203 0009 01 00000007" + statusLayout + `0000000000000301
 		00000000000000f0 0000000000000021 0000000000000022 0000000000000020 0000000000000023 00000001 00002000 000003e8 02 01 00002710
-		00000000000000e0 01 00000000000000b1 0000000000000011 00000000000000c1`,
+		00000000000000e0 01 00000000000000b1 0000000000000011 00000000000000c1 00000000000000aa 00000004 00000031 02`,
 	},
 	{
-		&Ack{Session: sampleSession, Version: 1, Received: 0xf0, Limit: 0xff, Consumed: 0x21, Abandoned: Span{3, 4}, Keeping: true, Slowest: 0x99, Ranges: []Range{{0xf2, 3}}, Unread: true, LateMicros: 0x0102},
-		"04 0044" + sessionLayout + "01 00000000000000f0 00000000000000ff 0000000000000021 0000000000000003 0000000000000004 01 00000099 01 00000000000000f2 0003 01 0102",
+		&Ack{Session: sampleSession, Version: 1, Received: 0xf0, Limit: 0xff, Consumed: 0x21, Abandoned: Span{3, 4}, Keeping: true, Slowest: 0x99, Ranges: []Range{{0xf2, 3}}, Unread: true, LateMicros: 0x0102, Subscribers: 2, Returns: true},
+		"04 0046" + sessionLayout + "01 00000000000000f0 00000000000000ff 0000000000000021 0000000000000003 0000000000000004 01 00000099 01 00000000000000f2 0003 01 0102 02 01",
 	},
 	{&Nak{Session: sampleSession, Ranges: []Range{{0xf0, 2}, {0xf5, 1}}}, "05 001d" + sessionLayout + "02 00000000000000f0 0002 00000000000000f5 0001"},
 	{&Poll{Session: sampleSession, Next: 0xf6, Flush: 0x23, Stable: 0xe0}, "06 0020" + sessionLayout + "00000000000000f6 0000000000000023 00000000000000e0"},
@@ -46,7 +47,7 @@ var sampleRecords = []struct {
 		&Leave{Session: sampleSession, Reason: ReasonStalled, Refused: true, Consumed: 0x21, Abandoned: Span{3, 4}},
 		"07 0022" + sessionLayout + "09 01 0000000000000021 0000000000000003 0000000000000004",
 	},
-	{&End{Session: sampleSession, Reason: ReasonClosed, Next: 0x23, Ragged: true}, "08 0012" + sessionLayout + "0f 0000000000000023 01"},
+	{&End{Session: sampleSession, Reason: ReasonClosed, Next: 0x23, Ragged: true, Died: true}, "08 0013" + sessionLayout + "0f 0000000000000023 01 01"},
 	{&Invite{Name: "fib"}, "09 0004 03 666962"},
 	{&Tail{Lane: 5, Name: "fib", Target: 0x01000203, Term: 7, Clear: true}, "0a 0011 00000005 03 666962 01000203 00000007 01"},
 	{
@@ -58,6 +59,11 @@ var sampleRecords = []struct {
 		"0c 0022 00000000000000aa 00000002 00000004 01 00 01 01 00000005 00000000000000f0 0003",
 	},
 	{&Fetch{Sender: 0xaa, Holding: Holding{5, Range{0xf0, 3}}}, "0d 0016 00000000000000aa 00000005 00000000000000f0 0003"},
+	{
+		&Names{After: 4, List: []Listing{{Slot: 2, Version: 5, PID: 0x99, Name: "fib"}, {Slot: 1, Version: 7, Group: true}}},
+		"0e 0020 00000004 02  0002 00000005 00 00000099 03 666962  0001 00000007 01 00000000 00",
+	},
+	{&NamesAck{Version: 7}, "0f 0004 00000007"},
 }
 
 func controlFrame(records []byte) []byte {
@@ -118,7 +124,7 @@ func TestWhatANewerVersionAddsIsSkipped(t *testing.T) {
 }
 
 // addedBytes is how much longer each record is than in release 0.1.0.
-var addedBytes = map[RecordType]int{TypeAck: 3}
+var addedBytes = map[RecordType]int{TypeAck: 5, TypeJoin: 17, TypeEnd: 1}
 
 func TestARecordThatIsCutShortIsMalformed(t *testing.T) {
 	for _, s := range sampleRecords {
@@ -137,6 +143,7 @@ func TestTheLargestRecordsFitTheSmallestMTU(t *testing.T) {
 	for _, record := range []Record{
 		&Signal{Reason: strings.Repeat("why", 200)}, &Handover{Marks: make([]Mark, MarksPerPage)},
 		&Join{Name: name}, &Ack{Ranges: ranges}, &Nak{Ranges: ranges}, &Tail{Name: name},
+		&Names{List: slices.Repeat([]Listing{{Name: "12345678"}}, NamesPage/(&Listing{Name: "12345678"}).Size())},
 	} {
 		if size := len(controlFrame(new(RecordWriter).Append(nil, record))); size > MinMTU {
 			t.Errorf("a %v takes %d bytes", record.Type(), size)

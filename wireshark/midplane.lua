@@ -42,6 +42,8 @@ local names = {
 		[11] = "history",
 		[12] = "holdings",
 		[13] = "fetch",
+		[14] = "names",
+		[15] = "names-ack",
 	},
 	SignalKind = {
 		[1] = "open",
@@ -90,6 +92,7 @@ local names = {
 		[16] = "one of its subscribers stalled or closed",
 		[17] = "the sender's hold time ran out",
 		[18] = "too large for its MTU",
+		[19] = "the sender died, or lost its role",
 	},
 }
 
@@ -137,6 +140,11 @@ local layouts = {
 		{ name = "status.switching", type = "bool", size = 1 },
 		{ name = "hangmillis", type = "uint32", size = 4 },
 		{ name = "abilities", type = "Abilities", size = 8, added = true },
+		{ name = "names", type = "uint32", size = 4, added = true },
+		{ name = "release", type = "string", size = 1, added = true },
+		{ name = "keys", type = "list", size = 1, added = true, element = {
+			{ name = "keys", type = "Fingerprint", size = 4, added = true },
+		} },
 	},
 	["signal"] = {
 		{ name = "kind", type = "SignalKind", size = 1 },
@@ -201,6 +209,10 @@ local layouts = {
 		{ name = "follows", type = "uint64", size = 8 },
 		{ name = "resumed", type = "uint64", size = 8 },
 		{ name = "snapshots", type = "uint64", size = 8 },
+		{ name = "origin.sender", type = "Tag", size = 8, added = true },
+		{ name = "origin.lane", type = "Lane", size = 4, added = true },
+		{ name = "instance", type = "uint32", size = 4, added = true },
+		{ name = "subscribers", type = "uint8", size = 1, added = true },
 	},
 	["ack"] = {
 		{ name = "lane", type = "Lane", size = 4 },
@@ -219,6 +231,8 @@ local layouts = {
 		} },
 		{ name = "unread", type = "bool", size = 1, added = true },
 		{ name = "latemicros", type = "uint16", size = 2, added = true },
+		{ name = "subscribers", type = "uint8", size = 1, added = true },
+		{ name = "returns", type = "bool", size = 1, added = true },
 	},
 	["nak"] = {
 		{ name = "lane", type = "Lane", size = 4 },
@@ -250,6 +264,7 @@ local layouts = {
 		{ name = "reason", type = "Reason", size = 1 },
 		{ name = "next", type = "uint64", size = 8 },
 		{ name = "ragged", type = "bool", size = 1 },
+		{ name = "died", type = "bool", size = 1, added = true },
 	},
 	["invite"] = {
 		{ name = "name", type = "string", size = 1 },
@@ -287,6 +302,19 @@ local layouts = {
 		{ name = "lane", type = "Lane", size = 4 },
 		{ name = "first", type = "Seq", size = 8 },
 		{ name = "count", type = "uint16", size = 2 },
+	},
+	["names"] = {
+		{ name = "after", type = "uint32", size = 4 },
+		{ name = "list", type = "list", size = 1, element = {
+			{ name = "list.slot", type = "uint16", size = 2 },
+			{ name = "list.version", type = "uint32", size = 4 },
+			{ name = "list.group", type = "bool", size = 1 },
+			{ name = "list.pid", type = "uint32", size = 4 },
+			{ name = "list.name", type = "string", size = 1 },
+		} },
+	},
+	["names-ack"] = {
+		{ name = "version", type = "uint32", size = 4 },
 	},
 }
 -- END generated

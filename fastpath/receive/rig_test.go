@@ -32,6 +32,7 @@ type rig struct {
 type recorder struct {
 	control.Wire
 	control.Host
+	control.SlowPath
 
 	records []any
 }
@@ -45,6 +46,7 @@ func (w *recorder) Send(_ *control.Peer, record wire.Record) {
 
 func (*recorder) JoinGroup(wire.Addr, uint16) error { return nil }
 func (*recorder) LeaveGroup(wire.Addr, uint16)      {}
+func (*recorder) List(l wire.Listing) wire.Listing  { return l }
 func (*recorder) Planes() int                       { return 1 }
 func (*recorder) Event(inspect.Event)               {}
 
@@ -54,7 +56,7 @@ func newRig(t *testing.T) *rig {
 	env := &control.Env{
 		Settings: control.Settings{MessageMemory: 64 << 20, SharedFrames: 64}.WithDefaults(),
 		Self:     &control.Peer{MTU: 1500},
-		Now:      time.Second, Pool: ring.NewPool(make([]byte, 64*2048), 2048, 0), Wire: w, Host: w,
+		Now:      time.Second, Pool: ring.NewPool(make([]byte, 64*2048), 2048, 0), Wire: w, Host: w, Slow: w,
 	}
 	r := &rig{Side: New(env, nil), t: t, wire: w, sender: sender, session: wire.Session{Lane: 1}}
 	if _, err := r.OpenReceiver(control.ReceiverSpec{Name: "routes", Group: true}, &r.cursors, r, func() {}); err != nil {

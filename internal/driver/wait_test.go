@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/backend"
 	"github.com/midplane-net/midplane/internal/clock"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/internal/engine"
@@ -44,8 +45,8 @@ func TestANodeThatFailsInASpinnersTurnRefusesSends(t *testing.T) {
 	}
 	spec := control.NewSenderSpec(inspect.Datagram, "alarms")
 	spec.Target = settings.Addr.Mate()
-	s, err := d.OpenSender(spec)
-	if err != nil {
+	var s plainWriter
+	if _, err := d.OpenSender(t.Context(), spec, &s); err != nil {
 		t.Fatal(err)
 	}
 
@@ -54,7 +55,14 @@ func TestANodeThatFailsInASpinnersTurnRefusesSends(t *testing.T) {
 	if err := d.poll(); !errors.Is(err, nic.err) {
 		t.Errorf("the turn returned %v", err)
 	}
-	if s.Outbox().State.Load()&control.StateShut == 0 {
+	if s.State.Load()&control.StateShut == 0 {
 		t.Error("the sender still takes messages")
 	}
 }
+
+type plainWriter struct {
+	backend.Writer
+	ring.Outbox
+}
+
+func (w *plainWriter) Begin(outbox ring.Outbox, _ bool) { w.Outbox = outbox }

@@ -39,3 +39,5 @@ func TestPeersLearnEachOthersAbilities(t *testing.T) {
 		}
 	}
 }
+
+func (deafHost) NamesChanged() {}

@@ -216,6 +216,7 @@ func (b *Bookmarks) note(m *bookmark, e *control.Envelope) {
 			}
 		}
 		m.standing = joined
+	case e.Form == control.Gap && !b.spec.Eager: // which may come within a session, or after it
 	default:
 		m.standing = joined
 	}

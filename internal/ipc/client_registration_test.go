@@ -1,6 +1,7 @@
 package ipc
 
 import (
+	"context"
 	"testing"
 	"time"
 )
@@ -16,7 +17,7 @@ func TestWhatIsOpenedAsTheConnectionEndsIsRestored(t *testing.T) {
 	d := startDaemon(t)
 	c := d.dial(t)
 	w := &witness{make(chan struct{}, 8), make(chan struct{}, 8)}
-	must(t, c.register(w, func(cc *clientConn) error {
+	must(t, c.register(t.Context(), w, func(_ context.Context, cc *clientConn) error {
 		d.listConns()[0].hangUp()
 		<-cc.ctx.Done()
 		time.Sleep(100 * time.Millisecond) // in which a client that does not wait moves on

@@ -21,7 +21,7 @@ func TestAClientGivesUpADaemonOfAnotherVersion(t *testing.T) {
 	served := make(chan error, 1)
 	go func() { served <- d.Serve(serving, l) }()
 	client := daemon{socket: address.Name}.dial(t)
-	receiver, err := client.OpenReceiver(control.ReceiverSpec{Name: "alarms"})
+	receiver, err := client.OpenReceiver(t.Context(), control.ReceiverSpec{Name: "alarms"})
 	must(t, err)
 	defer receiver.Close()
 	stop()

@@ -21,6 +21,7 @@ import (
 	"github.com/midplane-net/midplane/internal/ethernet"
 	"github.com/midplane-net/midplane/internal/handle"
 	"github.com/midplane-net/midplane/internal/memnet"
+	"github.com/midplane-net/midplane/ring"
 	"github.com/midplane-net/midplane/wire"
 )
 
@@ -137,12 +138,12 @@ func connectionSpec(name string) control.SenderSpec {
 }
 
 func newLoop(t testing.TB, c *Client, name string) *loop {
-	sender, err := c.OpenSender(connectionSpec(name))
+	sender, err := openPlain(c, connectionSpec(name))
 	must(t, err)
-	receiver, err := c.OpenReceiver(control.ReceiverSpec{Name: name})
+	receiver, err := c.OpenReceiver(context.Background(), control.ReceiverSpec{Name: name})
 	must(t, err)
 	inbox := receiver.Inbox()
-	l := &loop{sender, receiver, handle.NewProducer(sender.Outbox()), handle.NewConsumer(inbox.Cursors, inbox.Source, clock.Now)}
+	l := &loop{sender, receiver, handle.NewProducer(sender.outbox), handle.NewConsumer(inbox.Cursors, inbox.Source, clock.Now)}
 	t.Cleanup(l.close)
 	return l
 }
@@ -172,3 +173,21 @@ func (l *loop) echo(t testing.TB, message string) []byte {
 	l.consumer.Consume(l.consumer.Position())
 	return data
 }
+
+// A plainSender keeps no messages, so it ends with its daemon.
+type plainSender struct {
+	backend.Sender
+	outbox ring.Outbox
+}
+
+func openPlain(c *Client, spec control.SenderSpec) (s *plainSender, err error) {
+	s = new(plainSender)
+	s.Sender, err = c.OpenSender(context.Background(), spec, s)
+	return s, err
+}
+
+func (s *plainSender) Begin(outbox ring.Outbox, _ bool) { s.outbox = outbox }
+
+func (s *plainSender) Backlog(first uint64) (int, uint64) { return 0, first }
+
+func (s *plainSender) Move(ring.Outbox, uint64) (moved, claimed bool) { return false, false }

@@ -28,7 +28,7 @@ func TestAUsersConnectionsShareOneQuota(t *testing.T) {
 	open := func(c *Client, queueBytes int) (backend.Sender, error) {
 		spec := connectionSpec("s")
 		spec.QueueBytes = queueBytes
-		return c.OpenSender(spec)
+		return openPlain(c, spec)
 	}
 	for _, c := range []struct{ queueBytes, limit int }{{control.MaxQueue, maxQueueBytes / control.MaxQueue}, {control.MinQueue, senderQuota.limit}} {
 		var held []backend.Sender
@@ -58,9 +58,9 @@ func TestAStreamThatDrainsCountsAgainstItsUser(t *testing.T) {
 	must(t, d.node.Do(func(e *engine.Engine) { e.Fast.LinkTolerance = time.Hour })) // for which a stream drains
 	first, err := Dial(d.socket)
 	must(t, err)
-	s, err := first.OpenSender(connectionSpec("s"))
+	s, err := openPlain(first, connectionSpec("s"))
 	must(t, err)
-	producer := handle.NewProducer(s.Outbox())
+	producer := handle.NewProducer(s.outbox)
 	must(t, producer.Put([]byte("nobody listens yet")))
 	s.Close()
 	must(t, first.Close())
@@ -77,7 +77,7 @@ func TestAStreamThatDrainsCountsAgainstItsUser(t *testing.T) {
 	if got, want := charged(), connectionSpec("s").QueueBytes; got != want {
 		t.Fatalf("the user is charged for %d bytes, want %d", got, want)
 	}
-	receiver, err := second.OpenReceiver(control.ReceiverSpec{Name: "s"})
+	receiver, err := second.OpenReceiver(t.Context(), control.ReceiverSpec{Name: "s"})
 	must(t, err)
 	defer receiver.Close()
 	consumer := handle.NewConsumer(receiver.Inbox().Cursors, receiver.Inbox().Source, clock.Now)
@@ -93,7 +93,7 @@ func TestClosingGivesUpOnAFrozenDaemon(t *testing.T) {
 	t.Parallel()
 	d := startDaemon(t)
 	c := d.dial(t)
-	s, err := c.OpenSender(connectionSpec("s"))
+	s, err := openPlain(c, connectionSpec("s"))
 	must(t, err)
 	s.Shut()
 
@@ -118,7 +118,7 @@ func TestClosingGivesUpOnAFrozenDaemon(t *testing.T) {
 func TestReportsKeepNamesAsTheyAre(t *testing.T) {
 	c := startDaemon(t).dial(t)
 	for _, name := range []string{"plain", "\xff\xfe", `"quoted"`, "`raw`"} {
-		s, err := c.OpenSender(connectionSpec(name))
+		s, err := openPlain(c, connectionSpec(name))
 		must(t, err)
 		report, reportErr := s.Report()
 		streams, streamsErr := c.Streams()

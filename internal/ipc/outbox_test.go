@@ -11,15 +11,15 @@ import (
 // The engine checks the lengths in what it has peeked at, and then seals and
 // delivers those same bytes.
 func TestAClientCannotChangeWhatTheEngineHasChecked(t *testing.T) {
-	daemons, file, err := newRegion(outboxWords + control.MinQueue)
+	daemons, file, err := newRegion(layout{ring: control.MinQueue}.size())
 	must(t, err)
 	defer daemons.detach(nil)
-	clients, err := mapRegion(file, outboxWords+control.MinQueue)
+	clients, err := mapRegion(file, layout{ring: control.MinQueue}.size())
 	must(t, err)
 	defer clients.detach(nil)
 	must(t, file.Close())
 
-	producer, queue := handle.NewProducer(clients.outbox(control.MinQueue)), daemons.reader(control.MinQueue)
+	producer, queue := handle.NewProducer(layout{ring: control.MinQueue}.outbox(clients)), layout{ring: control.MinQueue}.reader(daemons)
 	must(t, producer.Put([]byte("checked")))
 	queue.Refresh()
 	peeked := queue.Peek(make([]byte, 100))

@@ -41,7 +41,7 @@ func TestNothingLeaksOrFaultsAfterClose(t *testing.T) {
 	must(t, err)
 
 	d.listConns()[0].hangUp()
-	until(t, "the receiver has a new inbox", l.receiver.Inbox().Renew)
+	until(t, "the receiver has a new inbox", func() bool { return l.receiver.Inbox().Renew(0) })
 	if string(kept) != "kept" {
 		t.Fatalf("a message in hand became %q", kept)
 	}
@@ -82,7 +82,7 @@ func scribble(t *testing.T, d daemon, seed uint64, meanwhile func()) {
 	defer func() { _ = conn.Close() }()
 	name := fmt.Sprint("victim", seed)
 	var memories [][]byte
-	for i, size := range []int{signalsSize, outboxWords + control.DefaultQueue, inboxSize} {
+	for i, size := range []int{signalsSize, layout{ring: control.DefaultQueue}.size(), inboxSize} {
 		file := conn.signals
 		if i > 0 {
 			must(t, writeMessage(conn.UnixConn, request{ID: 1, Call: []string{"open-sender", "open-receiver"}[i-1], Name: []byte(name), Sender: connectionSpec(name)}))
@@ -100,7 +100,7 @@ func scribble(t *testing.T, d daemon, seed uint64, meanwhile func()) {
 
 	var running sync.WaitGroup
 	running.Go(func() {
-		producer := handle.NewProducer((&region{memories[1]}).outbox(control.DefaultQueue))
+		producer := handle.NewProducer(layout{ring: control.DefaultQueue}.outbox(&region{memories[1]}))
 		message, kicks := make([]byte, 40<<10), &(&region{memories[0]}).signals().kicks
 		for i := range 300 {
 			if size := i * 997 % len(message); size <= control.MaxInline {
@@ -145,7 +145,9 @@ func TestClientThatBreaksTheRulesIsDismissed(t *testing.T) {
 				l.sender.Kick()
 			}
 		},
-		"call": func(l *loop) { _, _ = l.sender.(*sender).proxy.Load().socket.Write([]byte{0xff, 0, 0, 0}) },
+		"call": func(l *loop) {
+			_, _ = l.sender.(*plainSender).Sender.(*sender).proxy.Load().socket.Write([]byte{0xff, 0, 0, 0})
+		},
 	} {
 		c := d.dial(t)
 		offend(newLoop(t, c, name))
@@ -231,7 +233,7 @@ func TestClientMeetsItsLimits(t *testing.T) {
 func TestProcessIDComesFromTheKernel(t *testing.T) {
 	spec := connectionSpec("s")
 	spec.PID = 1
-	s, err := startDaemon(t).dial(t).OpenSender(spec)
+	s, err := openPlain(startDaemon(t).dial(t), spec)
 	must(t, err)
 	defer s.Close()
 	if report, err := s.Report(); err != nil || report.PID != os.Getpid() {
