@@ -25,10 +25,10 @@ const DefaultSocket = "/run/midplane/midplane.sock"
 //     it has sent to a card of 0.1.0. If it sent as the active, and the mate has taken
 //     over, that error is [ErrNotActive] too.
 //   - Receivers, hooks, watches and event followers carry on. Messages in hand stay
-//     valid, but consuming them no longer counts: they come again, flagged as repeats. If
-//     the daemon is back within the link tolerance, subscribers and mirrors miss nothing.
-//     Otherwise a subscriber gets a [GapError] for each stream that it was in the middle
-//     of, even if no message follows.
+//     valid. Those that are unconsumed when more are asked for come again, flagged as
+//     repeats. If the daemon is back within the link tolerance, subscribers and mirrors
+//     miss nothing. Otherwise a subscriber gets a [GapError] for each stream that it was
+//     in the middle of, even if no message follows.
 //   - While the daemon is away, [Node.WatchRole] yields [Starting]. Opening a handle or
 //     replying waits until its context ends; with none, and for a hook, it waits 10 s.
 //     Other calls fail with [ErrDaemonRestarted]. [Node.Events] reports the loss and the

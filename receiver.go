@@ -233,8 +233,7 @@ func (r *Receiver) Ack(m Message) error {
 		return ErrClosed
 	case m.From == 0 || m.inboxID != r.inboxID:
 	case r.looping: // the consumer is the loop's, which finds this in the cursors
-		r.ignoreRequests(m.position)
-		if r.inbox.Cursors.ConsumeNext(m.position) && r.inbox.Poisons {
+		if r.ignoreRequests(m.position) && r.inbox.Cursors.ConsumeNext(m.position) && r.inbox.Poisons {
 			poison(m.Data)
 		}
 	case r.consumer.Holds(m.position):
@@ -282,7 +281,7 @@ func (r *Receiver) enter(looping bool) error {
 		return ErrClosed
 	case r.reading:
 		return errBusyReceiver
-	case looping && r.consumer.Holds(r.consumer.Position()):
+	case looping && r.consumer.Holds(r.consumer.Position()) && !r.inbox.Lapsed.Load():
 		return errors.New("midplane: Ack the messages from Receive first: a Messages loop would consume them")
 	}
 	r.reading, r.looping = true, looping
@@ -358,8 +357,8 @@ func (r *Receiver) prepare() {
 }
 
 func (r *Receiver) consume(position uint32) {
-	if r.asked {
-		r.ignoreRequests(position)
+	if r.asked && !r.ignoreRequests(position) {
+		return
 	}
 	r.consumer.Consume(position)
 	for len(r.lent) > 0 && !r.consumer.Holds(r.lent[0].position) {

@@ -93,14 +93,20 @@ func (r *Receiver) Reply(ctx context.Context, request Message, data []byte, fail
 	return err
 }
 
-// ignoreRequests answers the requests up to position that the application has
-// not. It forgets those from a daemon that has gone, which come again.
-func (r *Receiver) ignoreRequests(position uint32) {
+// ignoreRequests answers the requests up to position that the application has not. It
+// forgets those from a daemon that has gone, which come again. For that they must stay
+// unconsumed, so it reports whether the messages may be consumed.
+func (r *Receiver) ignoreRequests(position uint32) bool {
 	over := func(open request) bool { return open.inboxID != r.inboxID || int32(position-open.position) >= 0 }
 	for open, ok := r.requests.takeFirst(over); ok; open, ok = r.requests.takeFirst(over) {
-		if open.inboxID == r.inboxID && !r.inbox.Lapsed.Load() {
-			// If this fails, the caller finds the outcome unknown.
+		switch {
+		case open.inboxID != r.inboxID:
+		case r.inbox.Lapsed.Load():
+			r.requests.add(open)
+			return false
+		default: // if this fails, the caller finds the outcome unknown
 			_ = r.node.replier.send(impatient, open.Destination, open.Reply(open.unanswered, nil))
 		}
 	}
+	return true
 }

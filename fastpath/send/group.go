@@ -101,7 +101,11 @@ func (g *group) needed() (wire.Seq, uint64) {
 	return received, consumed
 }
 
-func (g *group) peerChanged(peer *control.Peer) { g.follow(peer) }
+func (g *group) peerChanged(peer *control.Peer) {
+	if g.follow(peer); g.byAddr[peer.Addr] != nil {
+		g.state += control.StateChange
+	}
+}
 
 // draft starts a member at the next message, unless it is returning. Each counts its own epochs: with one
 // count for all, the offers that a hundred refuse would wrap it within months.

@@ -97,7 +97,7 @@ func (s *Sender) sleep() {
 // save must come before anything is sent, or shown as settled, that relies on what it saves.
 func (s *Sender) save() {
 	if s.checkpoints != nil {
-		point := control.Checkpoint{Origin: s.origin, Authority: s.authority, Unable: s.unable}
+		point := control.Checkpoint{Origin: s.origin, Authority: s.authority, Deposed: errors.Is(s.err, control.ErrNotActive), Unable: s.unable}
 		s.owner.checkpoint(&point)
 		s.checkpoints.Save(point, s.owner.standings)
 	}

@@ -29,20 +29,35 @@ func newRoamer(s *Sender) *roamer {
 }
 
 func (r *roamer) serve(quantum int) outcome {
-	if r.relist {
-		r.relist, r.instances = false, r.instances[:0]
-		for _, peer := range r.side.Roster {
-			for l := range peer.Listings(r.spec.Name, false) {
-				r.instances = append(r.instances, control.Instance{Addr: peer.Addr, Number: l.Version})
-			}
-		}
-	}
+	r.lookUp()
 	if r.current.session != joined && len(r.instances) > 0 {
 		if at := slices.Index(r.instances, r.instance); at < 0 || len(r.instances) > 1 && r.reached(r.tryUntil) {
 			r.try(r.after(at))
 		}
 	}
 	return r.connection.serve(quantum)
+}
+
+// lookUp brings the instances up to date.
+func (r *roamer) lookUp() {
+	if !r.relist {
+		return
+	}
+	var instances []control.Instance
+	for _, peer := range r.side.Roster {
+		for l := range peer.Listings(r.spec.Name, false) {
+			instances = append(instances, control.Instance{Addr: peer.Addr, Number: l.Version})
+		}
+	}
+	if r.relist = false; !slices.Equal(instances, r.instances) {
+		r.instances, r.state = instances, r.state+control.StateChange
+	}
+}
+
+// review looks too, since calls follow the instances even if nothing is ever sent.
+func (r *roamer) review() uint32 {
+	r.lookUp()
+	return r.connection.review()
 }
 
 // after returns the instance to try after the one at that index, or after none.

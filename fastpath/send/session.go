@@ -228,7 +228,7 @@ func (s *Sender) follow(peer *control.Peer) {
 	if m == nil {
 		return
 	}
-	if s.state += control.StateChange; s.started {
+	if s.started {
 		s.side.Slow.NeedLinks(peer.Addr.Node())
 	}
 	switch {

@@ -178,7 +178,6 @@ func (s *Sender) findsByName() bool { return s.spec.Open || s.spec.Target == wir
 // relistSoon leaves the look to the stream's run, by when a page of names is whole.
 func (s *Sender) relistSoon() {
 	s.relist = true
-	s.state += control.StateChange
 	s.wake()
 }
 

@@ -15,6 +15,7 @@ const MaxMembers = 2 * MaxPeers
 type Checkpoint struct {
 	Origin    wire.Origin
 	Authority wire.Authority
+	Deposed   bool // it takes no more messages, since its role is lost or given up
 	// Unable is a receiver that would take the next life for another stream, if any is.
 	Unable wire.Addr
 	// These are a connection's.

@@ -1,6 +1,8 @@
 package driver
 
 import (
+	"time"
+
 	"github.com/midplane-net/midplane/internal/clock"
 	"github.com/midplane-net/midplane/internal/engine"
 	"github.com/midplane-net/midplane/wire"
@@ -10,6 +12,9 @@ import (
 
 // Addr returns the processor's address.
 func (d *Driver) Addr() wire.Addr { return d.addr }
+
+// LinkTolerance returns that setting.
+func (d *Driver) LinkTolerance() time.Duration { return d.engine.Fast.LinkTolerance }
 
 // Poisons reports whether consumed messages are to be overwritten.
 func (d *Driver) Poisons() bool { return d.attachment.Poison }

@@ -10,14 +10,6 @@ import (
 	"github.com/midplane-net/midplane/wire"
 )
 
-const (
-	// RejoinTime is how long a stream has to reach a new daemon, before the
-	// application is told that it may have missed the rest.
-	RejoinTime = time.Second
-	// forgetTime is how long its bookmark is kept after that.
-	forgetTime = time.Minute
-)
-
 // Bookmarks are how far an application has come in each stream whose end it has not
 // seen. Only the application outlives a daemon, so only it can tell what the next
 // brings twice, and what went with the last. They stand between an inbox's source and
@@ -25,18 +17,21 @@ const (
 type Bookmarks struct {
 	spec control.ReceiverSpec
 	now  func() time.Duration
+	// Tolerance is how long a stream has to reach a new daemon, before the application
+	// is told that it may have missed the rest.
+	Tolerance time.Duration
 
 	source   control.Source
 	cursors  *ring.Cursors
 	position uint32
 	inHand   ring.Deque[handed]
-	rest     control.Delivery // of one whose first messages were hidden
+	rest     control.Delivery // that waits behind notices, or behind its own hidden messages
 
 	streams map[uint64]*bookmark
 	latest  *bookmark // spares most look-ups
-	// Streams that have not come back are doubted at reviewAt, and later forgotten.
-	reviewAt time.Duration
-	notices  []control.Envelope
+	// Streams that have not come back are doubted at the first review, and forgotten at the second.
+	reviewAt, forgetAt time.Duration
+	notices            []control.Envelope
 }
 
 // A handed is a delivery that the consumer has had, as the engine made it.
@@ -96,7 +91,7 @@ func (b *Bookmarks) Read(source control.Source, cursors *ring.Cursors, taken uin
 		if m.floor = m.consumed; m.standing == joined || m.standing == inDoubt || missed[stream] {
 			m.standing = awaited
 		}
-		b.reviewAt = b.now() + RejoinTime
+		b.reviewAt, b.forgetAt = b.now()+b.Tolerance, b.now()+control.Linger*b.Tolerance
 	}
 	b.source, b.cursors, b.position, b.rest = source, cursors, 0, control.Delivery{}
 }
@@ -116,15 +111,18 @@ func (b *Bookmarks) lose(e *control.Envelope, missed map[uint64]bool) {
 func (b *Bookmarks) Pop(d *control.Delivery) bool {
 	b.retire()
 	switch {
-	case b.rest.Count > 0:
-		*d, b.rest = b.rest, control.Delivery{}
-	case b.source.Pop(d):
-		b.adjust(d)
-	case b.review():
+	case len(b.notices) > 0:
 		*d, b.notices = control.Delivery{Envelope: b.notices[0]}, b.notices[1:]
 		return true
+	case b.rest.Count > 0:
+		*d, b.rest = b.rest, control.Delivery{}
+	case !b.source.Pop(d):
+		return b.review() && b.Pop(d)
+	case b.reviewAt != 0 && b.succeed(&d.Envelope):
+		b.rest = *d
+		return b.Pop(d)
 	default:
-		return false
+		b.adjust(d)
 	}
 	*b.inHand.Push() = handed{d.Envelope, b.position, d.Count}
 	b.position += d.Count
@@ -132,6 +130,15 @@ func (b *Bookmarks) Pop(d *control.Delivery) bool {
 		d.Form = Hidden
 	}
 	return true
+}
+
+// succeed doubts a node's streams to a group as a new one begins, so that their gaps
+// come before its messages. It reports whether there was any.
+func (b *Bookmarks) succeed(e *control.Envelope) bool {
+	if b.spec.Group && b.streams[e.Stream] == nil {
+		b.doubtAll(func(m *bookmark) bool { return m.origin.From.Node() == e.From.Node() })
+	}
+	return len(b.notices) > 0
 }
 
 // adjust makes a delivery fit what the application has had from earlier daemons.
@@ -240,19 +247,26 @@ func (b *Bookmarks) markOf(e *control.Envelope) *bookmark {
 // review reports whether there is a notice about a stream that has not come back.
 func (b *Bookmarks) review() bool {
 	if b.reviewAt == 0 || b.now() < b.reviewAt {
-		return len(b.notices) > 0
+		return false
 	}
-	b.reviewAt, b.latest = 0, nil
-	for _, stream := range slices.Sorted(maps.Keys(b.streams)) {
-		switch m := b.streams[stream]; {
-		case m.standing == awaited:
-			b.doubt(m)
-			m.standing, b.reviewAt = overdue, b.now()+forgetTime
-		case m.standing == overdue || m.standing == outside && m.floor == m.consumed:
-			delete(b.streams, stream)
-		}
+	if b.doubtAll(func(*bookmark) bool { return true }); b.reviewAt < b.forgetAt {
+		b.reviewAt = b.forgetAt
+	} else {
+		b.reviewAt, b.latest = 0, nil
+		maps.DeleteFunc(b.streams, func(_ uint64, m *bookmark) bool {
+			return m.standing == overdue || m.standing == outside && m.floor == m.consumed
+		})
 	}
 	return len(b.notices) > 0
+}
+
+func (b *Bookmarks) doubtAll(chosen func(*bookmark) bool) {
+	for _, stream := range slices.Sorted(maps.Keys(b.streams)) {
+		if m := b.streams[stream]; m.standing == awaited && chosen(m) {
+			m.standing = overdue
+			b.doubt(m)
+		}
+	}
 }
 
 func (b *Bookmarks) doubt(m *bookmark) {

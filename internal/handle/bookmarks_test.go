@@ -26,6 +26,7 @@ type reader struct {
 func newReader(spec control.ReceiverSpec, inbox items) *reader {
 	r := &reader{now: time.Second}
 	r.marks = NewBookmarks(spec, func() time.Duration { return r.now })
+	r.marks.Tolerance = time.Second
 	r.renew(inbox)
 	return r
 }
@@ -98,7 +99,7 @@ func TestWhatTheNextDaemonBringsTwiceIsHidden(t *testing.T) {
 		r := newReader(c.spec, items{begin, messages(1, 6)})
 		r.read(c.leave)
 		r.renew(c.next)
-		r.now += RejoinTime
+		r.now += time.Second
 		if got := fmt.Sprint(r.read(0)); got != c.want {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}
@@ -158,10 +159,10 @@ func TestWhatTheLossOfADaemonLeavesOwed(t *testing.T) {
 			t.Errorf("%s: the streams have no time to come back", name)
 		}
 		var owed []uint64
-		for r.now += RejoinTime; r.Ready(); r.Take(0) {
+		for r.now += time.Second; r.Ready(); r.Take(0) {
 			owed = append(owed, r.First)
 		}
-		r.now += forgetTime
+		r.now += control.Linger * time.Second
 		if r.Ready(); !slices.Equal(owed, c.owed) || len(r.marks.streams) > 0 {
 			t.Errorf("%s: gaps begin at %v, want %v; %d streams are remembered", name, owed, c.owed, len(r.marks.streams))
 		}

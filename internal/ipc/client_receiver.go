@@ -77,13 +77,15 @@ func (r *receiver) Inbox() backend.Inbox {
 func (r *receiver) renew(taken uint32) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	old, newest := r.inUse, r.proxy.Load().memory
+	p := r.proxy.Load()
+	old, newest := r.inUse, p.memory
 	if old == newest {
 		return false
 	}
 	r.unread = append(old.inbox().unread(), r.unread...)
+	r.bookmarks.Tolerance = p.LinkTolerance
 	r.use(newest, taken)
-	time.AfterFunc(handle.RejoinTime, r.Wake)
+	time.AfterFunc(p.LinkTolerance, r.Wake)
 	// Messages that the application has not acknowledged stay valid.
 	old.detach(func(private *region) { copy(private.inbox().inPlace[:], old.inbox().inPlace[:]) })
 	return true

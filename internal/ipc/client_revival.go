@@ -46,7 +46,7 @@ func (s *sender) objection(cause error) error {
 	switch point, _ := s.layout.checkpoints(s.proxy.Load().memory).Load(); {
 	case !errors.Is(cause, control.ErrDaemonRestarted):
 		return cause
-	case state&control.StateRetired != 0:
+	case point.Deposed:
 		return fmt.Errorf("%w, and %w", cause, control.ErrNotActive)
 	case state&control.StateEnded != 0, state&control.StateShut != 0 && !s.shut.Load():
 		return cause

@@ -89,6 +89,7 @@ type greeting struct {
 	Version, Revision int
 	Addr              wire.Addr
 	Poisons           bool
+	LinkTolerance     time.Duration
 }
 
 // A task asks a client to run a hook.

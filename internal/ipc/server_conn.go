@@ -74,7 +74,7 @@ func (s *serverConn) run() {
 		s.bell.close()
 	})
 	s.running.Go(s.serveKicks)
-	s.answer(0, result{value: greeting{version, revision, s.node.Addr(), s.node.Poisons()}, files: s.greetingFiles}, nil)
+	s.answer(0, result{value: greeting{version, revision, s.node.Addr(), s.node.Poisons(), s.node.LinkTolerance()}, files: s.greetingFiles}, nil)
 	s.readRequests()
 
 	s.hangUp()

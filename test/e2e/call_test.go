@@ -180,7 +180,7 @@ func TestAnAskWaitsOnlyIfAnotherSubscriberMayAnswer(t *testing.T) {
 }
 
 func TestCallsOutliveDaemons(t *testing.T) {
-	r := daemonRig(t)
+	r := patientRig(t)
 	a, b := r.twoCards()
 	near, far := r.share(a), r.share(b)
 	caller := r.client(near)
@@ -205,11 +205,11 @@ func TestCallsOutliveDaemons(t *testing.T) {
 	r.ok(errors.Join(second.wait(), third.wait()))
 
 	fourth := call("fourth")
-	r.hold(receiver, 1)
+	m = r.hold(receiver, 1)[0]
 	r.kill(near)
-	r.fails(fourth.wait(), midplane.ErrOutcomeUnknown)
 	r.revive(near)
-	conn = r.connect(caller, "1.2")
+	echo(m)
+	r.ok(errors.Join(receiver.Ack(m), fourth.wait()))
 	fifth := call("fifth")
 	echo(r.hold(receiver, 1)[0])
 	r.ok(fifth.wait())

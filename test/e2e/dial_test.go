@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/inspect"
@@ -153,7 +154,7 @@ func TestListenerOutlivesItsDaemon(t *testing.T) {
 	r.ok(sender.Flush(r.ctx))
 }
 
-func TestSubscriberIsToldWhatARestartCost(t *testing.T) {
+func TestSubscriberIsToldWhatASlowRestartCost(t *testing.T) {
 	r := daemonRig(t)
 	a, b := r.twoCards()
 	d := r.share(b)
@@ -163,7 +164,7 @@ func TestSubscriberIsToldWhatARestartCost(t *testing.T) {
 	r.ok(group.Flush(r.ctx))
 	r.kill(d)
 	r.sendIDs(group.Sender, 2, 3)
-	r.until("the member is dropped", func() bool { return !memberOf(group.Sender, "1.2.1").Joined })
+	r.awaitDropped(group)
 	r.revive(d)
 	r.until("the member is back", func() bool { return memberOf(group.Sender, "1.2.1").Joined })
 	r.sendIDs(group.Sender, 4, 4)
@@ -177,12 +178,13 @@ func TestSubscriberIsToldWhatARestartCost(t *testing.T) {
 	}
 }
 
-func TestSenderIsToldWhatARestartCost(t *testing.T) {
+func TestSenderIsToldWhatADaemonThatStaysAwayCost(t *testing.T) {
 	r := daemonRig(t)
 	a, b := r.twoCards()
 	d := r.share(a)
 	node := r.client(d)
-	sender, idle, receiver := r.connect(node, "1.2"), r.connect(node, "1.2"), r.listen(b)
+	brief := midplane.WithHoldTime(200 * time.Millisecond)
+	sender, idle, receiver := r.connect(node, "1.2", brief), r.connect(node, "1.2", brief), r.listen(b)
 	r.sendIDs(sender, 1, 2)
 	r.ok(receiver.Ack(r.hold(receiver, 2)[1]))
 	r.ok(sender.Flush(r.ctx))

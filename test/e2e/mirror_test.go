@@ -368,6 +368,8 @@ func TestAMirrorOutlivesDaemons(t *testing.T) {
 
 	open := r.shut(&c.gate)
 	r.kill(sink)
+	r.ok(l.extend(r.ctx, 1))
+	r.awaitDropped(l.Group)
 	sink = r.revive(sink)
 	r.awaitHeld(&c.gate)
 	r.kill(sink) // in the middle of the snapshot
@@ -378,9 +380,8 @@ func TestAMirrorOutlivesDaemons(t *testing.T) {
 
 	r.kill(source)
 	r.revive(source)
-	l = r.ledger(publisher, addrs("1.2.1"), midplane.WithResume())
 	r.ok(l.extend(r.ctx, 100))
-	if r.madeGood(l, c); l.last != 1200 {
+	if r.madeGood(l, c); l.last != 1201 {
 		t.Fatalf("the ledger ends at %d", l.last)
 	}
 }

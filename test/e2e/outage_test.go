@@ -35,9 +35,19 @@ func TestAnAbsentDaemonKeepsNoCallPastItsContext(t *testing.T) {
 
 	r.fails(receiver.Reply(r.briefly(), request, nil, nil), context.DeadlineExceeded)
 	r.fails(client.Mirror(r.briefly(), "fib", new(ledgerCopy)), context.DeadlineExceeded)
-	r.until("the sender has ended", func() bool { return errors.Is(back.TrySend(nil), midplane.ErrDaemonRestarted) })
-	if called, sent := callEcho(r.ctx, back, ""), back.Send(r.ctx, nil); !errors.Is(called, sent) {
-		r.Fatalf("a call failed with %q, where a send fails at once with %q", called, sent)
+	r.ok(back.TrySend(nil))
+	r.fails(back.Flush(r.briefly()), context.DeadlineExceeded, "daemon is away")
+	r.fails(callEcho(r.briefly(), back, ""), context.DeadlineExceeded)
+	for _, open := range []func(context.Context) (any, error){
+		func(ctx context.Context) (any, error) { return client.Publish(ctx, "fib") },
+		func(ctx context.Context) (any, error) { return client.NewGroupContext(ctx, "fib", nil) },
+		func(ctx context.Context) (any, error) { return client.ConnectContext(ctx, a.Addr(), "alarms") },
+		func(ctx context.Context) (any, error) { return client.DatagramsContext(ctx, a.Addr(), "alarms") },
+		func(ctx context.Context) (any, error) { return client.SubscribeContext(ctx, "fib") },
+		func(ctx context.Context) (any, error) { return client.ListenContext(ctx, "fans") },
+	} {
+		_, err := open(r.briefly())
+		r.fails(err, context.DeadlineExceeded, "not back yet")
 	}
 }
 

@@ -35,11 +35,21 @@ func (r *restartRig) publish(count uint64) *midplane.Group {
 	return group
 }
 
-// restartWithout restarts the daemon. Meanwhile the group sends one more message, and ends.
+// awaitDropped waits until the group has given up on the return of the card 1.2.1.
+func (r *rig) awaitDropped(group *midplane.Group) {
+	r.Helper()
+	r.until("the member is dropped", func() bool {
+		m := memberOf(group.Sender, "1.2.1")
+		return !m.Joined && !m.Returning
+	})
+}
+
+// restartWithout restarts the daemon too late. Meanwhile the group sends one more message, and ends.
 func (r *restartRig) restartWithout(group *midplane.Group) {
 	r.Helper()
 	r.kill(r.daemon)
 	r.ok(group.Send(r.ctx, nil))
+	r.awaitDropped(group)
 	r.fails(group.Close(), midplane.ErrLost)
 	r.daemon = r.revive(r.daemon)
 }
@@ -133,7 +143,7 @@ func TestAStreamThatOutlivesARestartHasOneExactGap(t *testing.T) {
 	r.read(1, 5)
 	r.kill(r.daemon)
 	r.sendIDs(group.Sender, 6, 8)
-	r.until("the member is dropped", func() bool { return !memberOf(group.Sender, "1.2.1").Joined })
+	r.awaitDropped(group)
 	r.revive(r.daemon)
 	r.until("the member is back", func() bool { return memberOf(group.Sender, "1.2.1").Joined })
 	r.sendIDs(group.Sender, 9, 9)
