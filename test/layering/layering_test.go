@@ -95,6 +95,14 @@ func TestImportsPointOneWay(t *testing.T) {
 	}
 }
 
+func TestNetconnUsesThePublicAPIAlone(t *testing.T) {
+	for _, imported := range list(t, "./netconn")[0].Imports {
+		if everything.has(imported) && !(set{".", "inspect"}).has(imported) {
+			t.Errorf("netconn imports %s", imported)
+		}
+	}
+}
+
 func TestStateMachinesDoNoIO(t *testing.T) {
 	for _, p := range stateMachines.among(t, list(t, "./...")) {
 		for _, imported := range p.Imports {
@@ -106,7 +114,7 @@ func TestStateMachinesDoNoIO(t *testing.T) {
 }
 
 func TestLibraryStaysLight(t *testing.T) {
-	for _, p := range list(t, "-deps", ".", "./midplanetest") {
+	for _, p := range list(t, "-deps", ".", "./midplanetest", "./netconn") {
 		switch {
 		case p.Standard:
 		case !slices.Contains([]string{module, "github.com/cilium/ebpf", "golang.org/x/sys"}, p.Module.Path),
@@ -119,7 +127,7 @@ func TestLibraryStaysLight(t *testing.T) {
 }
 
 func TestOnlyTheNamedPackagesCanBeImported(t *testing.T) {
-	forUsers := set{".", "replica", "inspect", "midplanetest", "wire/layer"}
+	forUsers := set{".", "replica", "netconn", "inspect", "midplanetest", "wire/layer"}
 	parts := set{"bpf", "xdp", "ring", "fastpath/...", "slowpath", "ctl", "bench", "wire"}
 	for _, p := range list(t, "./...") {
 		hidden := p.Name == "main" || len(p.GoFiles)+len(p.CgoFiles) == 0 || strings.Contains(p.ImportPath+"/", "/internal/")
