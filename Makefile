@@ -29,9 +29,11 @@ package:
 	packaging/build $(VERSION)
 
 # go test hides the output of a package that passes, so the skips are announced here.
+# The gRPC example is a module of its own, and takes long to compile for -race.
 test:
 	@[ "$$(id -u)" = 0 ] || echo 'NOT ROOT: the tests that need the kernel will be SKIPPED.' >&2
 	$(GO) test -race -count=1 ./...
+	$(GO) test -C examples/grpc -count=1 .
 
 demo: bin/midplanectl
 	bin/midplanectl demo
@@ -43,6 +45,7 @@ generate:
 lint:
 	golangci-lint run ./...
 	$(GO) vet ./...
+	cd examples/grpc && golangci-lint run . && $(GO) vet .
 
 bench: bin/midplane-bench
 	bin/midplane-bench $(ARGS)
