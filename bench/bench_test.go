@@ -19,7 +19,7 @@ func TestParseScenario(t *testing.T) {
 	if err != nil || s.Receivers != 5 || s.Size != 3072 || s.Loss != 0.07 {
 		t.Errorf("got %+v, %v", s, err)
 	}
-	for _, name := range []string{"", "fanout", "fanout0-64", "fanout65-64", "fanout1-17m", "fanout1-99999999m", "incast8-4", "goroutines1-4", "connection2-64", "datagram1-2k"} {
+	for _, name := range []string{"", "fanout", "fanout0-64", "fanout65-64", "fanout1-17m", "fanout1-99999999m", "incast8-4", "goroutines1-4", "connection2-64", "datagram1-2k", "netconn2-64", "calls2-64", "anycall2-4"} {
 		if _, err := ParseScenario(name); err == nil {
 			t.Errorf("%q was accepted", name)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/HdrHistogram/hdrhistogram-go"
 
+	"github.com/midplane-net/midplane/bench/internal/host"
 	"github.com/midplane-net/midplane/bench/internal/workload"
 )
 
@@ -71,7 +72,7 @@ func (t *trial) metrics() (metrics, error) {
 		return m, t.measureOutage(m, sent)
 	}
 	fewest := sent
-	for _, receiver := range t.outcomes[t.Senders:] {
+	for _, receiver := range t.receivers() {
 		if receiver.Messages != sent && !t.unreliable() {
 			return nil, fmt.Errorf("%d messages were sent, and %d received", sent, receiver.Messages)
 		}
@@ -88,6 +89,18 @@ func (t *trial) metrics() (metrics, error) {
 	return m, nil
 }
 
+// receivers returns what each saw. The instances of a service count as one.
+func (t *trial) receivers() []host.Outcome {
+	if !t.Shape.Spreads() {
+		return t.outcomes[t.Senders:]
+	}
+	var all host.Outcome
+	for _, instance := range t.outcomes[t.Senders:] {
+		all.Messages, all.Elapsed = all.Messages+instance.Messages, max(all.Elapsed, instance.Elapsed)
+	}
+	return []host.Outcome{all}
+}
+
 func (t *trial) idleCosts() metrics {
 	active, standby := t.outcomes[t.Senders], t.outcomes[t.Senders+1]
 	return metrics{
@@ -100,7 +113,7 @@ func (t *trial) idleCosts() metrics {
 
 func (t *trial) measureRates(m metrics) {
 	slowest := math.Inf(1)
-	for _, receiver := range t.outcomes[t.Senders:] {
+	for _, receiver := range t.receivers() {
 		// A receiver that was late to start its clock gains nothing by it.
 		slowest = min(slowest, float64(receiver.Messages)*t.worth/max(receiver.Elapsed, t.Duration).Seconds())
 	}

@@ -21,7 +21,8 @@ var Suite = []string{
 	"fanout1-64", "fanout3-64", "fanout8-64", "fanout3-256", "fanout3-1k", "fanout3-16k",
 	"loss3-64", "loss3-64-5pct", "gigabit3-64", "gigabit8-64", "incast8-64", "jumbo3-64",
 	"connection1-64", "datagram1-64", "pipe3-64", "idlepeers1-64", "idlegroups3-64", "busygroups3-64", "goroutines3-64",
-	"rtt", "rtt-paced", "latency",
+	"open3-64", "netconn1-64", "netconn1-64k", "call1-64", "calls1-64", "anycall3-64", "anycalls3-64",
+	"rtt", "rtt-paced", "rtt-netconn", "latency",
 	"switchover", "failover-cut", "failover-kill", "idle",
 }
 
@@ -69,6 +70,7 @@ type Scenario struct {
 var fixedScenarios = []Scenario{
 	{Name: "rtt", Kind: workload.RoundTrip, Receivers: 1, Duration: 700 * time.Millisecond, Rounds: 5},
 	{Name: "rtt-paced", Kind: workload.IdleRoundTrip, Receivers: 1, Duration: 1200 * time.Millisecond, Interval: 5 * time.Millisecond, Rounds: 5},
+	{Name: "rtt-netconn", Kind: workload.RoundTrip, Shape: workload.NetConn, Receivers: 1, Duration: 700 * time.Millisecond, Rounds: 5},
 	{Name: "latency", Kind: workload.Latency, Receivers: 1, Duration: 700 * time.Millisecond, Interval: 10 * time.Microsecond, Rounds: 5},
 	outage("switchover", workload.Switchover, Handover),
 	outage("failover-cut", workload.Failover, CableCut),
@@ -80,12 +82,14 @@ func outage(name string, kind workload.Kind, fault Fault) Scenario {
 	return Scenario{Name: name, Kind: kind, Fault: fault, Receivers: 2, Duration: 400 * time.Millisecond, Interval: 200 * time.Microsecond, Rounds: 15}
 }
 
-var throughputName = regexp.MustCompile(`^(fanout|loss|gigabit|incast|jumbo|connection|datagram|pipe|idlepeers|idlegroups|busygroups|goroutines)(\d{1,3})-(\d{1,8})([km]?)(?:-(\d{1,2})pct)?$`)
+var throughputName = regexp.MustCompile(`^(fanout|loss|gigabit|incast|jumbo|connection|datagram|pipe|idlepeers|idlegroups|busygroups|goroutines|open|netconn|calls?|anycalls?)(\d{1,3})-(\d{1,8})([km]?)(?:-(\d{1,2})pct)?$`)
 
 // ScenarioNames says what [ParseScenario] accepts.
-const ScenarioNames = `rtt, rtt-paced, latency, switchover, failover-cut, failover-kill, idle, or
+const ScenarioNames = `rtt, rtt-paced, rtt-netconn, latency, switchover, failover-cut, failover-kill, idle, or
 a family with members and a size, as in fanout5-300, loss3-2k and loss3-64-5pct.
-The families are fanout, loss, gigabit, incast and jumbo; and for midplane alone connection, datagram,
+The families are fanout, loss, gigabit, incast and jumbo; netconn (a Write for each message, beside TCP);
+and for midplane alone open (an open group), connection, datagram, call and calls (1 and 32 callers),
+anycall and anycalls (the same, spread over the members),
 pipe (pub to sub), idlepeers (a connection beside 32 idle ones to other cards), idlegroups and
 busygroups (1,024 open, one or all in use) and goroutines (four send)`
 
@@ -123,7 +127,7 @@ func ParseScenario(name string) (Scenario, error) {
 		s.Shape = workload.Shape(family)
 	}
 	switch {
-	case s.Size < workload.LabelSize && (family == "incast" || s.Shape == workload.Goroutines):
+	case s.Size < workload.LabelSize && (family == "incast" || s.Shape.Sources() > 1 || s.Shape.Spreads()):
 		return Scenario{}, fmt.Errorf("%s: a message needs %d bytes to name its sender", name, workload.LabelSize)
 	case s.Shape.Unicast() && members > 1:
 		return Scenario{}, fmt.Errorf("%s: the family %s has one receiver", name, family)

@@ -89,6 +89,12 @@ func TestThroughTheDaemon(t *testing.T) {
 	wantRows(t, wait(), "connection1-64/midplane-daemon pipe2-64/midplane-daemon goroutines1-64/midplane-daemon idle/midplane-daemon")
 }
 
+func TestOpenGroupsConnsAndCalls(t *testing.T) {
+	testenv.RequireRoot(t)
+	wait := start(t, (*exec.Cmd).Start, "--scenario=open2-64,rtt-netconn,anycalls2-64", "--systems=midplane,tcp")
+	wantRows(t, wait(), "open2-64/midplane rtt-netconn/midplane rtt-netconn/tcp anycalls2-64/midplane")
+}
+
 func TestOneProcessOnEachHost(t *testing.T) {
 	cards := testenv.Chassis(t, lab.Config{Cards: 3, IPv4: true}).Cards
 	on := func(card *lab.Card) func(*exec.Cmd) error {

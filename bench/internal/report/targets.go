@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,12 +23,13 @@ type target struct {
 	ceiling   bool // whether bound is the most allowed, or else the least
 	bound     float64
 	others    []string
+	beside    string // the scenario of the others, unless it is the same
 }
 
 var (
 	smallFanouts = []string{"fanout1-64", "fanout3-64", "fanout8-64"}
 	fanouts      = append([]string{"fanout3-1k"}, smallFanouts...)
-	shapes       = []string{"connection1-64", "datagram1-64", "idlepeers1-64", "idlegroups3-64", "busygroups3-64", "goroutines3-64"}
+	shapes       = []string{"connection1-64", "datagram1-64", "idlepeers1-64", "idlegroups3-64", "busygroups3-64", "goroutines3-64", "open3-64"}
 )
 
 var targets = []target{
@@ -44,6 +46,8 @@ var targets = []target{
 	atMost(0.5, bench.CPU, fanouts...).times("aeron"),
 	atMost(0.001, bench.Allocations, fanouts...), // none per message, and a few per run
 	atLeast(0.7, bench.MessageRate, slices.Concat(fanouts, shapes)...).of(daemon).times(embedded),
+	atLeast(0.95, bench.MessageRate, "open3-64").times(embedded).in("fanout3-64"),
+	atLeast(0.95, bench.MessageRate, "open3-64").of(daemon).times(daemon).in("fanout3-64"),
 
 	atMost(0.7, "rtt_p50_us", "rtt").times("aeron"),
 	atMost(1.3, "rtt_p50_us", "rtt").times("floor"),
@@ -77,6 +81,11 @@ func (t target) times(others ...string) target {
 	return t
 }
 
+func (t target) in(scenario string) target {
+	t.beside = scenario
+	return t
+}
+
 // verdicts returns a table row for each target of the systems that ran.
 func (rs Results) verdicts() (rows [][]string) {
 	for _, scenario := range rs.scenarios() {
@@ -92,7 +101,7 @@ func (rs Results) verdicts() (rows [][]string) {
 func (rs Results) judge(t target, scenario string, value float64) []string {
 	known, highest := true, 0.0
 	for _, other := range t.others {
-		theirs, ran := rs.value(scenario, other, t.metric)
+		theirs, ran := rs.value(cmp.Or(t.beside, scenario), other, t.metric)
 		known, highest = known && ran, max(highest, theirs)
 	}
 	if t.others != nil {
@@ -109,5 +118,9 @@ func (rs Results) judge(t target, scenario string, value float64) []string {
 	case met:
 		verdict = "met"
 	}
-	return []string{scenario, t.system, t.metric, strings.Join(t.others, ", "), fmt.Sprint(relation, " ", t.bound), format(value, known), verdict}
+	others := strings.Join(t.others, ", ")
+	if t.beside != "" {
+		others += " in " + t.beside
+	}
+	return []string{scenario, t.system, t.metric, others, fmt.Sprint(relation, " ", t.bound), format(value, known), verdict}
 }

@@ -13,11 +13,15 @@ import (
 // embedded is midplane in the worker's own process, with default settings, a
 // key, and a plain Send loop.
 var embedded = &System{
-	Name:   "midplane",
-	Kinds:  append([]workload.Kind{workload.Failover, workload.Switchover}, messageKinds...),
-	Shapes: []workload.Shape{workload.Connection, workload.Datagrams, workload.IdlePeers, workload.IdleGroups, workload.BusyGroups, workload.Goroutines},
+	Name:  "midplane",
+	Kinds: append([]workload.Kind{workload.Failover, workload.Switchover}, messageKinds...),
+	Shapes: []workload.Shape{
+		workload.OpenGroup, workload.Connection, workload.Datagrams, workload.NetConn,
+		workload.IdlePeers, workload.IdleGroups, workload.BusyGroups, workload.Goroutines,
+		workload.Call, workload.Calls, workload.AnyCall, workload.AnyCalls,
+	},
 	// A receiver that spins needs its core more than the sender does.
-	BothCores: func(job workload.Job) bool { return job.Kind == workload.Throughput },
+	BothCores: func(job workload.Job) bool { return job.Kind == workload.Throughput && !job.Shape.Replies() },
 	open: func(job workload.Job) (workload.Endpoint, error) {
 		node, err := openNode(job.Station().Interface, midplaneAddr(job, job.Self))
 		if err != nil {
@@ -26,6 +30,9 @@ var embedded = &System{
 		return openMidplane(job, node)
 	},
 }
+
+// midplaneName is that of the group or the service.
+const midplaneName = "messages"
 
 var midplaneKey midplane.Key = sha256.Sum256([]byte("the benchmark has no secrets"))
 
@@ -71,12 +78,18 @@ func openMidplane(job workload.Job, node *midplane.Node) (workload.Endpoint, err
 	switch e := newMidplaneEndpoint(node); {
 	case job.Shape == workload.IdleGroups || job.Shape == workload.BusyGroups:
 		return openManyGroups(job, node)
+	case job.Shape == workload.NetConn:
+		return openNetconn(job, node)
+	case job.Shape.Replies():
+		return openCalls(job, node)
+	case job.Shape == workload.OpenGroup && job.Sends():
+		return e, e.publish(job)
 	case job.Shape == workload.IdlePeers:
 		return e, errors.Join(e.openService(job), e.greetIdlePeers())
 	case job.Kind != workload.Throughput || job.Shape.Unicast(): // every system is timed on unicast
 		return e, e.openService(job)
 	default:
-		return e, e.openGroups(job, "messages")
+		return e, e.openGroups(job, midplaneName)
 	}
 }
 
@@ -93,10 +106,29 @@ func (e *midplaneEndpoint) openGroups(job workload.Job, name string) (err error)
 	return group.Add(e.ctx, midplaneMembers(job)...) // waits for them, so that the first Send need not
 }
 
+func (e *midplaneEndpoint) publish(job workload.Job) error {
+	group, err := e.node.Publish(e.ctx, midplaneName)
+	if err != nil {
+		return err
+	}
+	e.sender = group.Sender
+	return e.awaitNames(job)
+}
+
+// awaitNames waits until the directory lists every receiver.
+func (e *midplaneEndpoint) awaitNames(job workload.Job) error {
+	missing := len(job.To())
+	for change, err := range e.node.WatchNames(e.ctx, midplaneName) {
+		if missing -= len(change.Added); missing == 0 || err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (e *midplaneEndpoint) openService(job workload.Job) (err error) {
-	const service = "messages"
 	if job.From() != nil {
-		if e.receiver, err = e.node.Listen(service); err != nil {
+		if e.receiver, err = e.node.Listen(midplaneName); err != nil {
 			return err
 		}
 	}
@@ -107,7 +139,7 @@ func (e *midplaneEndpoint) openService(job workload.Job) (err error) {
 	if job.Shape == workload.Datagrams {
 		open = e.node.Datagrams
 	}
-	e.sender, err = open(midplaneMembers(job)[0].Node(), service)
+	e.sender, err = open(midplaneMembers(job)[0].Node(), midplaneName)
 	return err
 }
 

@@ -87,12 +87,17 @@ func (in *inbox) deliver(handle func([]byte) bool) bool {
 	}
 }
 
-// fill reads without waiting, and reports whether anything came.
-func (in *inbox) fill() (bool, error) {
+// room returns where to read to.
+func (in *inbox) room() []byte {
 	if in.start > 0 {
 		in.start, in.end = 0, copy(in.buffer, in.buffer[in.start:in.end])
 	}
-	n, err := unix.Read(in.socket, in.buffer[in.end:])
+	return in.buffer[in.end:]
+}
+
+// fill reads without waiting, and reports whether anything came.
+func (in *inbox) fill() (bool, error) {
+	n, err := unix.Read(in.socket, in.room())
 	switch {
 	case errors.Is(err, unix.EAGAIN):
 		return false, nil

@@ -11,8 +11,10 @@ import (
 )
 
 var (
-	tcp    = &System{Name: "tcp", Kinds: messageKinds, BothCores: tcpUsesBothCores, open: openTCP}
-	tcpTSO = &System{Name: "tcp-tso", Kinds: throughputOnly, BothCores: tcpUsesBothCores, Offload: true, open: openTCP}
+	tcp    = &System{Name: "tcp", Kinds: messageKinds, Shapes: tcpShapes, BothCores: tcpUsesBothCores, open: openTCP}
+	tcpTSO = &System{Name: "tcp-tso", Kinds: throughputOnly, Shapes: tcpShapes, BothCores: tcpUsesBothCores, Offload: true, open: openTCP}
+
+	tcpShapes = []workload.Shape{workload.NetConn}
 )
 
 // Writing on two cores is faster, except on a fabric that drops.
@@ -33,6 +35,9 @@ type tcpEndpoint struct {
 }
 
 func openTCP(job workload.Job) (workload.Endpoint, error) {
+	if job.Shape == workload.NetConn {
+		return openTCPConn(job)
+	}
 	connect := acceptTCP
 	if job.Sends() {
 		connect = dialTCP

@@ -9,6 +9,7 @@ package workload
 import (
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -32,7 +33,7 @@ func (k Kind) Echoes() bool { return k == RoundTrip || k == IdleRoundTrip }
 // Redundant reports whether the receivers are an active and its standby.
 func (k Kind) Redundant() bool { return k == Failover || k == Switchover || k == Idle }
 
-// A Shape is one of the ways in which midplane can carry a throughput workload.
+// A Shape is one of the ways in which midplane can carry a workload.
 type Shape string
 
 // The shapes.
@@ -45,17 +46,35 @@ const (
 	IdleGroups Shape = "idlegroups" // one group in use, of 1,024
 	BusyGroups Shape = "busygroups" // 1,024 groups in turn
 	Goroutines Shape = "goroutines" // four, on one group
+	OpenGroup  Shape = "open"       // whose members are whoever subscribes
+	NetConn    Shape = "netconn"    // a Write for each message
+	Call       Shape = "call"       // one at a time, to an address
+	Calls      Shape = "calls"      // 32 at a time
+	AnyCall    Shape = "anycall"    // one at a time, to any instance
+	AnyCalls   Shape = "anycalls"   // 32 at a time
 )
 
 // Unicast reports whether there can be only one receiver.
-func (s Shape) Unicast() bool { return s == Connection || s == Datagrams || s == IdlePeers }
+func (s Shape) Unicast() bool {
+	return slices.Contains([]Shape{Connection, Datagrams, IdlePeers, NetConn, Call, Calls}, s)
+}
 
-// sources returns how many goroutines of each sender send.
-func (s Shape) sources() int {
-	if s == Goroutines {
+// Spreads reports whether each message goes to just one of the receivers.
+func (s Shape) Spreads() bool { return s == AnyCall || s == AnyCalls }
+
+// Replies reports whether each message is a request.
+func (s Shape) Replies() bool { return s == Call || s == Calls || s.Spreads() }
+
+// Sources returns how many goroutines of each sender send.
+func (s Shape) Sources() int {
+	switch s {
+	case Goroutines:
 		return 4
+	case Calls, AnyCalls:
+		return 32
+	default:
+		return 1
 	}
-	return 1
 }
 
 // A Station is the interface that one worker uses.

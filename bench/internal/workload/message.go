@@ -26,7 +26,7 @@ type source struct {
 
 // newSource returns that of one of a worker's goroutines, which counts as a sender.
 func newSource(job Job, goroutine int) *source {
-	sender := job.Self*job.Shape.sources() + goroutine
+	sender := job.Self*job.Shape.Sources() + goroutine
 	return &source{buffer: make([]byte, max(job.Size, StampSize)), size: job.Size, label: uint64(sender) << senderShift}
 }
 
@@ -52,13 +52,13 @@ func dueOf(message []byte) time.Duration {
 
 // A checker verifies that each sender's messages come once and in order.
 type checker struct {
-	unreliable bool
-	expected   []uint64 // the next label, by sender
-	received   int
+	partial  bool     // some are lost, or go to other receivers
+	expected []uint64 // the next label, by sender
+	received int
 }
 
 func newChecker(job Job) *checker {
-	c := &checker{unreliable: job.Unreliable, expected: make([]uint64, job.Senders*job.Shape.sources())}
+	c := &checker{partial: job.Unreliable || job.Shape.Spreads(), expected: make([]uint64, job.Senders*job.Shape.Sources())}
 	for sender := range c.expected {
 		c.expected[sender] = uint64(sender) << senderShift
 	}
@@ -81,7 +81,7 @@ func (c *checker) check(message []byte) error {
 		return fmt.Errorf("message %#x is from no known sender", label)
 	}
 	if want := c.expected[sender]; label != want {
-		if !c.unreliable {
+		if !c.partial {
 			return fmt.Errorf("got message %#x, want %#x", label, want)
 		}
 		if label < want && len(message) >= LabelSize {

@@ -16,7 +16,7 @@ func (w *worker) hasTimeFor(source *source) bool {
 
 func (w *worker) flood() error {
 	var others errgroup.Group
-	sent := make([]int, w.Shape.sources())
+	sent := make([]int, w.Shape.Sources())
 	for i := 1; i < len(sent); i++ {
 		others.Go(func() error {
 			source := newSource(w.Job, i)
