@@ -106,6 +106,8 @@ func (c *Config) checkAddr() error {
 	switch {
 	case c.Addr == 0:
 		return errors.New("midplane: no address: give this processor's, such as 1.2.1")
+	case c.Addr == Any:
+		return errors.New(`midplane: "any" is no processor's address: give this one's, such as 1.2.1`)
 	case !c.Addr.IsProcessor():
 		return fmt.Errorf("midplane: %v is no processor's address: end it in its side, as in %v", c.Addr, c.Addr.WithSide(1))
 	}

@@ -10,6 +10,8 @@ import (
 	"github.com/midplane-net/midplane"
 )
 
+var errAny = invalid(`only a connection can go to "any": give an address, such as 1.2.1`)
+
 func parseName(text *C.const_char) (string, error) {
 	name := goString(text)
 	if name == "" || len(name) > midplane.MaxName {
@@ -34,6 +36,9 @@ func parseMembers(list *C.const_char) (members []midplane.Addr, err error) {
 		addr, err := parseAddr(text)
 		if err != nil {
 			return nil, err
+		}
+		if addr == midplane.Any {
+			return nil, errAny
 		}
 		members = append(members, addr)
 	}

@@ -50,7 +50,7 @@ enum midplane_code {
 	MIDPLANE_GAP = -5,                /* messages were missed; receiving goes on */
 	MIDPLANE_LOST = -6,               /* a receiver may never consume some messages */
 	MIDPLANE_TOO_LARGE = -7,          /* nothing of that message was sent */
-	MIDPLANE_LIMIT = -8,              /* too many streams or members */
+	MIDPLANE_LIMIT = -8,              /* too many streams, members or names */
 	MIDPLANE_NAME_IN_USE = -9,        /* the service has a listener on this card */
 	MIDPLANE_NOT_ACTIVE = -10,        /* the sender's processor has left the active role */
 	MIDPLANE_SWITCHOVER_FAILED = -11, /* one processor is active all the same */
@@ -60,7 +60,7 @@ enum midplane_code {
 	MIDPLANE_OUTCOME_UNKNOWN = -15,   /* the request may or may not have been handled */
 	MIDPLANE_PERMISSION = -16,
 	MIDPLANE_NO_DAEMON = -17,         /* nothing listens at the socket */
-	MIDPLANE_DAEMON_RESTARTED = -18,  /* open new senders; receivers carry on */
+	MIDPLANE_DAEMON_RESTARTED = -18,  /* it is away, or a sender could not go on: see midplane_dial() */
 	MIDPLANE_EVICTED = -19            /* the daemon has disconnected this process for good */
 };
 
@@ -88,6 +88,19 @@ typedef struct {
 /*
  * Connects to the card's daemon, and from then on to each that replaces it. A
  * NULL socket means $MIDPLANE_SOCKET, or else /run/midplane/midplane.sock.
+ *
+ * Senders, receivers and watchers outlive a restart of the daemon. A sender keeps
+ * its ids and loses nothing, and takes messages meanwhile until its queue is full.
+ * It fails with MIDPLANE_DAEMON_RESTARTED only if no daemon is back within its hold
+ * time (for a close, 10 s), it has sent to a card of 0.1.0, or it sent as the
+ * active and the mate has taken over. A flush then names what may be lost.
+ *
+ * A receiver gets again, as repeats, what it had not consumed. A subscriber has a
+ * gap only if the daemon is away for longer than the link tolerance.
+ *
+ * While the daemon is away, opening a sender or a receiver waits 10 s for it, and
+ * a reply for its timeout. Those then fail with MIDPLANE_DAEMON_RESTARTED, as the
+ * calls on the node itself do at once.
  */
 int midplane_dial(const char *socket, midplane_node *node);
 
@@ -128,7 +141,11 @@ int midplane_new_group(midplane_node node, const char *name, const char *members
 int midplane_add_members(midplane_sender group, const char *members, int timeout_ms);
 int midplane_remove_members(midplane_sender group, const char *members);
 
-/* A reliable, ordered stream to a service. If `to` names a role, it follows the role. */
+/*
+ * A reliable, ordered stream to a service. If `to` names a role, it follows the role.
+ * If it is "any", it stays with one of the service's listeners, wherever that runs,
+ * and moves to another when that one goes. Its calls are spread over them all.
+ */
 int midplane_connect(midplane_node node, const char *to, const char *service,
 		     const midplane_options *options, midplane_sender *connection);
 
@@ -193,7 +210,7 @@ typedef struct {
 	bool new_sender; /* the first from another active, or after a restart */
 } midplane_message;
 
-/* Receives the groups of that name that have this processor as a member. */
+/* Receives the groups of that name: open ones, and those with this processor as a member. */
 int midplane_subscribe(midplane_node node, const char *group, midplane_receiver *receiver);
 
 /* Receives the connections and datagrams to a service, in either role. */

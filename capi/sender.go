@@ -48,7 +48,12 @@ func midplane_connect(h C.midplane_node, to, service *C.const_char, o *C.const_o
 
 //export midplane_datagrams
 func midplane_datagrams(h C.midplane_node, to, service *C.const_char, o *C.const_options, out *C.midplane_sender) C.int {
-	return openOn(h, out, func(n *node) (resource, error) { return unicast(n.Datagrams, to, service, o) })
+	return openOn(h, out, func(n *node) (resource, error) {
+		if goString(to) == midplane.Any.String() {
+			return nil, errAny
+		}
+		return unicast(n.Datagrams, to, service, o)
+	})
 }
 
 func unicast(open func(midplane.Addr, string, ...midplane.Option) (*midplane.Sender, error), to, service *C.const_char, o *C.const_options) (resource, error) {

@@ -60,7 +60,7 @@ func rootCommand() *cobra.Command {
 		{"Request and reply:", []*cobra.Command{askCommand(), callCommand(), answerCommand()}},
 		{"Intervene:", []*cobra.Command{switchoverCommand(), roleCommand(), evictCommand()}},
 		{"Look inside:", []*cobra.Command{
-			statusCommand(), peersCommand(), streamsCommand(), clientsCommand(), eventsCommand(), topCommand(),
+			statusCommand(), peersCommand(), namesCommand(), streamsCommand(), clientsCommand(), eventsCommand(), topCommand(),
 			captureCommand(), decodeCommand(), doctorCommand(),
 		}},
 		{"Try it out:", []*cobra.Command{demoCommand(), labCommand()}},

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -94,24 +95,47 @@ func jsonFlag(cmd *cobra.Command, asJSON *bool) *cobra.Command {
 // show prints a report as JSON, or as its table.
 func show[T any](cmd *cobra.Command, asJSON bool, report T, table func(T) string) error {
 	if asJSON {
-		encoder := json.NewEncoder(cmd.OutOrStdout())
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(report)
+		return outputJSON(cmd, report, "  ")
 	}
 	return output(cmd, table(report))
 }
+
+// outputJSON prints one line if there is no indent.
+func outputJSON(cmd *cobra.Command, value any, indent string) error {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetIndent("", indent)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	return output(cmd, laterControls.ReplaceAllStringFunc(text.String(), func(char string) string {
+		return fmt.Sprintf(`\u%04x`, []rune(char)[0])
+	}))
+}
+
+// JSON need not escape these, but a terminal obeys them.
+var laterControls = regexp.MustCompile(`[\x7f-\x9f]`)
 
 func output(cmd *cobra.Command, text string) error {
 	_, err := io.WriteString(cmd.OutOrStdout(), text)
 	return err
 }
 
-func parseAddr(text string) (midplane.Addr, error) {
+// parseTarget is parseAddr for a connection, which may go to any.
+func parseTarget(text string) (midplane.Addr, error) {
 	addr, err := midplane.ParseAddr(strings.TrimSpace(text))
 	if err != nil {
 		return 0, usageError{err}
 	}
 	return addr, nil
+}
+
+func parseAddr(text string) (midplane.Addr, error) {
+	addr, err := parseTarget(text)
+	if addr == midplane.Any {
+		return 0, misuse(`"any" is only for send and call: give an address, such as 1.2.1`)
+	}
+	return addr, err
 }
 
 func parseAddrs(texts []string) (addrs []midplane.Addr, err error) {

@@ -22,7 +22,9 @@ func pingCommand() *cobra.Command {
 Each ping is a reliable message, timed until the daemon has consumed it. The
 first includes setting up the link. It exits 0 only if all were answered.`, 1, 1,
 		func(cmd *cobra.Command, _ []string, node *midplane.Node) error {
-			conn, err := node.Connect(to, daemon.PingService)
+			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
+			defer cancel()
+			conn, err := node.ConnectContext(ctx, to, daemon.PingService)
 			if err != nil {
 				return err
 			}

@@ -19,7 +19,7 @@ func subCommand() *cobra.Command {
 
 A message is consumed only once it is written out. Gaps are reported on standard
 error. It goes on after one, but then exits 1, unless it has only joined a stream
-midway.`, (*midplane.Node).Subscribe)
+midway.`, receiving{group: true})
 }
 
 func recvCommand() *cobra.Command {
@@ -27,10 +27,38 @@ func recvCommand() *cobra.Command {
 
 A message is consumed only once it is written out. Gaps and possible repeats are
 reported on standard error. It goes on after a gap, but then exits 1. It may start
-on a standby, and keeps running across changes of role.`, (*midplane.Node).Listen)
+on a standby, and keeps running across changes of role.`, receiving{})
 }
 
-func receiveCommand(use, help string, open func(*midplane.Node, string) (*midplane.Receiver, error)) *cobra.Command {
+// receiving is what sub, recv and answer have in common.
+type receiving struct {
+	group, instance bool
+	ends, untilEnd  bool
+}
+
+func (r *receiving) addFlags(cmd *cobra.Command) {
+	if !r.group {
+		cmd.Flags().BoolVar(&r.instance, "instance", false, "share the service with this card's other listeners that say so")
+	}
+	cmd.Flags().BoolVar(&r.ends, "ends", false, "report the end of each stream on standard error")
+	cmd.Flags().BoolVar(&r.untilEnd, "until-end", false, "exit at the first end of a stream: 0 if its sender closed it, and 1 if that died")
+}
+
+func (r *receiving) open(ctx context.Context, node *midplane.Node, name string) (*midplane.Receiver, error) {
+	open, options := node.ListenContext, []midplane.ReceiverOption{}
+	if r.group {
+		open = node.SubscribeContext
+	}
+	if r.instance {
+		options = append(options, midplane.AsInstance())
+	}
+	if r.ends || r.untilEnd {
+		options = append(options, midplane.WithEnds())
+	}
+	return open(ctx, name, options...)
+}
+
+func receiveCommand(use, help string, r receiving) *cobra.Command {
 	var format pipe.Format
 	var dir string
 	var count uint32
@@ -39,7 +67,7 @@ func receiveCommand(use, help string, open func(*midplane.Node, string) (*midpla
 In the lines format, a message of several lines is printed as one quoted line,
 and it then exits 1 too. --format length and --dir keep every byte.`
 	cmd := clientCommand(use, help, 1, 1, func(cmd *cobra.Command, args []string, node *midplane.Node) error {
-		flaws := watchFlaws(cmd, node)
+		ctx, flaws := cmd.Context(), watchFlaws(cmd, node, r.untilEnd)
 		sink := format.To(cmd.OutOrStdout(), flaws.quoted)
 		if dir != "" {
 			var err error
@@ -47,19 +75,22 @@ and it then exits 1 too. --format length and --dir keep every byte.`
 				return err
 			}
 		}
-		receiver, err := open(node, args[0])
-		if err != nil {
-			return err
+		wanted := -1
+		if cmd.Flags().Changed("count") {
+			wanted = int(count)
 		}
-		if !cmd.Flags().Changed("count") {
-			err = untilStopped(cmd.Context(), pipe.Receive(cmd.Context(), receiver, sink, -1, flaws.notify, flaws.missed))
-		} else if err = pipe.Receive(cmd.Context(), receiver, sink, int(count), flaws.notify, flaws.missed); errors.Is(err, context.Canceled) {
+		receiver, err := r.open(ctx, node, args[0])
+		if err == nil {
+			err = pipe.Receive(ctx, receiver, sink, wanted, flaws.notify, flaws.notice)
+		}
+		if wanted >= 0 && errors.Is(err, context.Canceled) {
 			err = fmt.Errorf("interrupted before message %d", count)
 		}
-		return errors.Join(err, flaws.err("the output"))
+		return flaws.verdict(ctx, err, "the output")
 	})
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error { return checkName(args[0]) }
 	formatFlag(cmd, &format)
+	r.addFlags(cmd)
 	cmd.Flags().Uint32Var(&count, "count", 0, "exit after `N` messages, and consume no more")
 	cmd.Flags().StringVar(&dir, "dir", "", "write each message to a file in this `directory`, and print its path once it is on disk")
 	cmd.MarkFlagsMutuallyExclusive("format", "dir")
@@ -69,16 +100,17 @@ and it then exits 1 too. --format length and --dir keep every byte.`
 // flaws tells of what a receiving command misses or alters, and counts it for the
 // exit status.
 type flaws struct {
-	notify pipe.Notifier
-	gaps   int // that are more than joining late
-	quotes int // messages that the output does not have as they were sent
+	notify   pipe.Notifier
+	untilEnd bool
+	gaps     int // that are more than joining late
+	quotes   int // messages that the output does not have as they were sent
 	// After a restart of the daemon, joining late is no longer how it began.
 	restarted atomic.Bool
 }
 
 // watchFlaws also tells when the daemon goes and comes, until the node is closed.
-func watchFlaws(cmd *cobra.Command, node *midplane.Node) *flaws {
-	f := &flaws{notify: notifier(cmd)}
+func watchFlaws(cmd *cobra.Command, node *midplane.Node, untilEnd bool) *flaws {
+	f := &flaws{notify: notifier(cmd), untilEnd: untilEnd}
 	go func() {
 		for event, err := range node.Events(cmd.Context(), true) {
 			if err == nil && (event.Kind == inspect.DaemonLost || event.Kind == inspect.DaemonBack) {
@@ -90,11 +122,19 @@ func watchFlaws(cmd *cobra.Command, node *midplane.Node) *flaws {
 	return f
 }
 
-func (f *flaws) missed(gap *midplane.GapError) {
-	f.notify("gap: %s", strings.TrimPrefix(gap.Error(), "midplane: "))
-	if !gap.JoinedLate() || f.restarted.Load() {
-		f.gaps++
+// notice tells of a gap or an end, and reports whether to go on.
+func (f *flaws) notice(notice error) bool {
+	text := strings.TrimPrefix(notice.Error(), "midplane: ")
+	if gap, ok := errors.AsType[*midplane.GapError](notice); ok {
+		if f.notify("gap: %s", text); !gap.JoinedLate() || f.restarted.Load() {
+			f.gaps++
+		}
+	} else if f.untilEnd {
+		return false
+	} else {
+		f.notify("end: %s", text)
 	}
+	return true
 }
 
 func (f *flaws) quoted(m *midplane.Message) {
@@ -103,9 +143,15 @@ func (f *flaws) quoted(m *midplane.Message) {
 	}
 }
 
-func (f *flaws) err(what string) (err error) {
-	if f.gaps > 0 {
-		err = fmt.Errorf("%s is incomplete; gaps: %d", what, f.gaps)
+// verdict returns the error of a command whose receiving has ended with err.
+func (f *flaws) verdict(ctx context.Context, err error, what string) error {
+	if end, ok := errors.AsType[*midplane.EndError](err); ok && !end.Died {
+		err = nil
+	} else if f.untilEnd && errors.Is(err, context.Canceled) {
+		err = errors.New("interrupted before the end of a stream")
+	}
+	if err = untilStopped(ctx, err); f.gaps > 0 {
+		err = errors.Join(err, fmt.Errorf("%s is incomplete; gaps: %d", what, f.gaps))
 	}
 	if f.quotes > 0 {
 		err = errors.Join(err, fmt.Errorf("%s is not as it was sent; quoted messages: %d", what, f.quotes))

@@ -34,22 +34,34 @@ func askCommand() *cobra.Command {
 	var members []midplane.Addr
 	var wait, timeout time.Duration
 	var asJSON bool
-	cmd := clientCommand("ask GROUP [REQUEST] --members 1.2.1,1.3.1", `Send one request to a group, and print each member's outcome
+	var voice voice
+	cmd := clientCommand("ask GROUP [REQUEST] [--members 1.2.1,1.3.1]", `Send one request to a group, and print each member's outcome
 
-The request is the argument, or else all of standard input. An outcome is a
-reply, an error, not-delivered, or unknown: the member may have acted on the
-request. It exits 0 only if every member replied.`, 1, 2,
+The request is the argument, or else all of standard input. With no --members,
+the members are whoever subscribes. An outcome is a reply, an error,
+not-delivered, or unknown: the member may have acted on the request. It exits 0
+only if there is a member, and every one replied.`, 1, 2,
 		func(cmd *cobra.Command, args []string, node *midplane.Node) error {
 			data, err := readRequest(cmd, args[1:])
 			if err != nil {
 				return err
 			}
-			outcomes, err := request.Ask(cmd.Context(), node, args[0], members, data, wait, timeout)
+			opening, cancel := context.WithTimeout(cmd.Context(), timeout)
+			defer cancel()
+			// The timeout bounds the wait for a reply, so no stall time has to.
+			group, err := openGroup(opening, cmd, node, args[0], members, voice.with(midplane.WithStallTime(midplane.Forever))...)
+			if err != nil {
+				return err
+			}
+			outcomes, err := request.Ask(cmd.Context(), group, members, data, wait, timeout)
 			if err != nil {
 				return err
 			}
 			if err := show(cmd, asJSON, outcomes, request.Table); err != nil {
 				return err
+			}
+			if len(outcomes) == 0 {
+				return fmt.Errorf("nobody subscribes to %q", args[0])
 			}
 			if failed := slices.DeleteFunc(slices.Clone(outcomes), request.Outcome.Replied); len(failed) > 0 {
 				return fmt.Errorf("%d of %d members gave no reply", len(failed), len(outcomes))
@@ -57,30 +69,33 @@ request. It exits 0 only if every member replied.`, 1, 2,
 			return nil
 		})
 	groupFlags(cmd, &members, "wait", "timeout")
-	cmd.Flags().DurationVar(&wait, "wait", 2*time.Second, "go on without the members that have no subscriber after this long")
+	cmd.Flags().DurationVar(&wait, "wait", 2*time.Second, "go on without those of --members that have no subscriber after this long")
 	cmd.Flags().DurationVar(&timeout, "timeout", defaultReplyTimeout, "wait this long for the replies")
+	voice.addFlag(cmd)
 	return jsonFlag(cmd, &asJSON)
 }
 
 func callCommand() *cobra.Command {
 	var to midplane.Addr
 	var timeout time.Duration
+	var voice voice
 	cmd := clientCommand("call ADDR SERVICE [REQUEST]", `Send one request to a service, and print its reply
 
-The request is the argument, or else all of standard input. The reply is printed
-byte for byte. The call goes on through a switchover or a takeover.`, 2, 3,
+ADDR is as for send, and may be "any". The request is the argument, or else all of
+standard input. The reply is printed byte for byte. The call goes on through a
+switchover or a takeover.`, 2, 3,
 		func(cmd *cobra.Command, args []string, node *midplane.Node) error {
 			data, err := readRequest(cmd, args[2:])
 			if err != nil {
 				return err
 			}
+			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
+			defer cancel()
 			// The daemon must not deliver a request long after its caller has given up.
-			conn, err := node.Connect(to, args[1], midplane.WithHoldTime(timeout))
+			conn, err := node.ConnectContext(ctx, to, args[1], voice.with(midplane.WithHoldTime(timeout))...)
 			if err != nil {
 				return err
 			}
-			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
-			defer cancel()
 			reply, err := conn.Call(ctx, data)
 			if err != nil {
 				return err
@@ -88,12 +103,13 @@ byte for byte. The call goes on through a switchover or a takeover.`, 2, 3,
 			return output(cmd, string(reply))
 		})
 	cmd.Flags().DurationVar(&timeout, "timeout", defaultReplyTimeout, "wait this long for the reply")
+	voice.addFlag(cmd)
 	serviceArgs(cmd, &to, "timeout")
 	return cmd
 }
 
 func answerCommand() *cobra.Command {
-	var group bool
+	var r receiving
 	cmd := clientCommand("answer [--group] NAME -- COMMAND...", `Answer a service's or a group's requests from a command
 
 The command runs once for each request, one at a time, with the request on its
@@ -104,22 +120,19 @@ A plain message, as from send, runs the command too, and gets no reply. If the
 command fails, that message stays unconsumed, and answer exits 1. It goes on after
 a gap, but then exits 1 in the end, as sub and recv do.`, 2, math.MaxInt,
 		func(cmd *cobra.Command, args []string, node *midplane.Node) error {
-			open := node.Listen
-			if group {
-				open = node.Subscribe
+			ctx, flaws := cmd.Context(), watchFlaws(cmd, node, r.untilEnd)
+			receiver, err := r.open(ctx, node, args[0])
+			if err == nil {
+				err = request.Answer(ctx, receiver, args[1:], flaws.notify, flaws.notice)
 			}
-			receiver, err := open(args[0])
-			if err != nil {
-				return err
-			}
-			flaws := watchFlaws(cmd, node)
-			err = request.Answer(cmd.Context(), receiver, args[1:], flaws.notify, flaws.missed)
-			return errors.Join(untilStopped(cmd.Context(), err), flaws.err("what was handled"))
+			return flaws.verdict(ctx, err, "what was handled")
 		})
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		_, err := exec.LookPath(args[1])
 		return errors.Join(checkName(args[0]), err)
 	}
-	cmd.Flags().BoolVar(&group, "group", false, "NAME is a group, as for ask, and not a service, as for call")
+	r.addFlags(cmd)
+	cmd.Flags().BoolVar(&r.group, "group", false, "NAME is a group, as for ask, and not a service, as for call")
+	cmd.MarkFlagsMutuallyExclusive("group", "instance")
 	return cmd
 }

@@ -20,6 +20,22 @@ type sending struct {
 	files    []string
 	priority midplane.Priority
 	timeout  time.Duration
+	voice    voice
+}
+
+// A voice is whom a sending command speaks for.
+type voice struct{ processor bool }
+
+func (v *voice) addFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&v.processor, "as-processor", false, "speak for this processor and not for its role, and so go on when it gives up the active role")
+}
+
+// with returns the options, and the voice's own.
+func (v *voice) with(options ...midplane.Option) []midplane.Option {
+	if v.processor {
+		return append(options, midplane.AsProcessor())
+	}
+	return options
 }
 
 func formatFlag(cmd *cobra.Command, format *pipe.Format) {
@@ -28,6 +44,7 @@ func formatFlag(cmd *cobra.Command, format *pipe.Format) {
 
 func (s *sending) addFlags(cmd *cobra.Command) {
 	formatFlag(cmd, &s.format)
+	s.voice.addFlag(cmd)
 	cmd.Flags().StringArrayVar(&s.files, "file", nil, "send the file at this `path` as one message, instead of standard input; may be repeated")
 	cmd.Flags().DurationVar(&s.timeout, "timeout", 0, "fail unless all is consumed within this time (default none)")
 	cmd.Flags().Func("priority", "the stream's `priority`: normal, elevated, high or urgent (default normal)", func(text string) error {
@@ -41,7 +58,10 @@ func (s *sending) addFlags(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("format", "file")
 }
 
-func (s *sending) run(cmd *cobra.Command, sender *midplane.Sender) error {
+// An opener opens a command's sender.
+type opener func(context.Context, ...midplane.Option) (*midplane.Sender, error)
+
+func (s *sending) run(cmd *cobra.Command, open opener) error {
 	ctx := cmd.Context()
 	if s.timeout > 0 {
 		var cancel context.CancelFunc
@@ -52,7 +72,13 @@ func (s *sending) run(cmd *cobra.Command, sender *midplane.Sender) error {
 	if s.files != nil {
 		messages = pipe.Files(s.files)
 	}
-	err := interruptibly(ctx, timeToNotice, func() error { return pipe.Send(ctx, sender, messages, notifier(cmd)) })
+	err := interruptibly(ctx, timeToNotice, func() error {
+		sender, err := open(ctx, s.voice.with(midplane.WithPriority(s.priority))...)
+		if err != nil {
+			return err
+		}
+		return pipe.Send(ctx, sender, messages, notifier(cmd))
+	})
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return fmt.Errorf("not done after %v: %w", s.timeout, err)
 	}
@@ -71,12 +97,13 @@ func checkName(name string) error {
 }
 
 // groupFlags declares --members, and checks it and the group's name before the
-// command runs. So too the flags that are named, which must be positive.
+// command runs. So too the flags that are named, which must be positive. With no
+// --members, members stays empty.
 func groupFlags(cmd *cobra.Command, members *[]midplane.Addr, positive ...string) {
-	texts := cmd.Flags().StringSlice("members", nil, "the members' `addresses`: processors such as 1.2.1, or logical nodes such as 1.2")
+	texts := cmd.Flags().StringSlice("members", nil, "the members' `addresses`: processors such as 1.2.1, or logical nodes such as 1.2 (default whoever subscribes)")
 	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
-		if *members, err = parseAddrs(*texts); len(*texts) == 0 {
-			err = errors.New("name the members, as in --members 1.2.1,1.3.1")
+		if *members, err = parseAddrs(*texts); len(*texts) == 0 && cmd.Flags().Changed("members") {
+			err = errors.New("name the members, as in --members 1.2.1,1.3.1, or leave the flag out to reach whoever subscribes")
 		}
 		return errors.Join(err, checkName(args[0]), checkPositive(cmd, positive...))
 	}
@@ -85,25 +112,43 @@ func groupFlags(cmd *cobra.Command, members *[]midplane.Addr, positive ...string
 // serviceArgs is like groupFlags, for a command that takes an address and a service.
 func serviceArgs(cmd *cobra.Command, to *midplane.Addr, positive ...string) {
 	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
-		*to, err = parseAddr(args[0])
+		*to, err = parseTarget(args[0])
+		if datagram, _ := cmd.Flags().GetBool("datagram"); datagram && *to == midplane.Any {
+			err = errors.New(`datagrams cannot go to "any": give an address, or leave --datagram out`)
+		}
 		return errors.Join(err, checkName(args[1]), checkPositive(cmd, positive...))
 	}
+}
+
+// openGroup opens a group of the members, or with none of whoever subscribes.
+func openGroup(ctx context.Context, cmd *cobra.Command, node *midplane.Node, name string, members []midplane.Addr, options ...midplane.Option) (*midplane.Group, error) {
+	if len(members) > 0 {
+		return node.NewGroupContext(ctx, name, members, options...)
+	}
+	group, err := node.Publish(ctx, name, options...)
+	if err == nil {
+		warnOfUnlisted(ctx, cmd, node, "only --members can reach it")
+	}
+	return group, err
 }
 
 func pubCommand() *cobra.Command {
 	var s sending
 	var members []midplane.Addr
 	var stall, maxLag time.Duration
-	cmd := clientCommand("pub GROUP --members 1.2.1,1.3.1", `Multicast standard input to a group
+	cmd := clientCommand("pub GROUP [--members 1.2.1,1.3.1]", `Multicast standard input to a group
 
-It waits until every member has a subscriber, and exits 0 only if every member
-consumed all of the input. When one is dropped, it goes on for the others.`, 1, 1,
+The members are whoever subscribes, even if that is nobody. With --members it
+waits until each of those has a subscriber. It exits 0 only if every member
+consumed all that it was due. When one is dropped, it goes on for the others.`, 1, 1,
 		func(cmd *cobra.Command, args []string, node *midplane.Node) error {
-			group, err := node.NewGroup(args[0], members, midplane.WithPriority(s.priority), midplane.WithStallTime(stall), midplane.WithMaxLag(maxLag))
-			if err != nil {
-				return err
-			}
-			return s.run(cmd, group.Sender)
+			return s.run(cmd, func(ctx context.Context, options ...midplane.Option) (*midplane.Sender, error) {
+				group, err := openGroup(ctx, cmd, node, args[0], members, append(options, midplane.WithStallTime(stall), midplane.WithMaxLag(maxLag))...)
+				if err != nil {
+					return nil, err
+				}
+				return group.Sender, nil
+			})
 		})
 	s.addFlags(cmd)
 	groupFlags(cmd, &members, "stall-time")
@@ -121,19 +166,17 @@ func sendCommand() *cobra.Command {
 	var hold time.Duration
 	cmd := clientCommand("send ADDR SERVICE", `Send standard input to a service
 
-ADDR is a logical node's active (1.1), its standby (1.1.standby), or one
-processor (1.1.2). It exits 0 once the service has consumed all of the input,
-through any switchover or takeover. Datagrams only have to leave.`, 2, 2,
+ADDR is a logical node's active (1.1), its standby (1.1.standby), one processor
+(1.1.2), or "any": one instance of the service, and another if that goes. It exits
+0 once the service has consumed all of the input, through any switchover, takeover
+or restart of a daemon. Datagrams only have to leave.`, 2, 2,
 		func(cmd *cobra.Command, args []string, node *midplane.Node) error {
-			open, options := node.Datagrams, []midplane.Option{midplane.WithPriority(s.priority)}
-			if !datagram {
-				open, options = node.Connect, append(options, midplane.WithHoldTime(hold))
-			}
-			sender, err := open(to, args[1], options...)
-			if err != nil {
-				return err
-			}
-			return s.run(cmd, sender)
+			return s.run(cmd, func(ctx context.Context, options ...midplane.Option) (*midplane.Sender, error) {
+				if datagram {
+					return node.DatagramsContext(ctx, to, args[1], options...)
+				}
+				return node.ConnectContext(ctx, to, args[1], append(options, midplane.WithHoldTime(hold))...)
+			})
 		})
 	s.addFlags(cmd)
 	serviceArgs(cmd, &to, "hold-time")

@@ -23,11 +23,21 @@ func TestLibrary(t *testing.T) {
 		c := rig.NewLab(t, "1.1.1,1.1.2,1.2.1")
 		t.Run("example", func(t *testing.T) { w.testExample(t, c.Within(t)) })
 		api := w.compile(t, "testdata/api.c", "cc")
-		for _, scenario := range []string{"misuse", "sizes", "unconsumed", "event_loop", "loss", "requests", "roles", "signals"} {
-			t.Run(scenario, func(t *testing.T) {
-				rig.Launch(t, exec.Command(api, scenario, c.Socket("1.1.1"), c.Socket("1.1.2"), c.Socket("1.2.1"))).Exits(0)
-			})
+		start := func(t *testing.T, scenario string) *rig.Process {
+			return rig.Launch(t, exec.Command(api, scenario, c.Socket("1.1.1"), c.Socket("1.1.2"), c.Socket("1.2.1")))
 		}
+		for _, scenario := range []string{"misuse", "sizes", "unconsumed", "any", "event_loop", "loss", "requests", "roles", "signals"} {
+			t.Run(scenario, func(t *testing.T) { start(t, scenario).Exits(0) })
+		}
+		t.Run("restart", func(t *testing.T) {
+			p := start(t, "restart")
+			for i, command := range []string{"kill", "start"} {
+				p.AwaitLines(i + 1)
+				c.Within(t).Do(command, "1.2.1")
+				p.Tell("")
+			}
+			rig.Same(t, p.Exits(0), "kill\nstart\n")
+		})
 	})
 }
 

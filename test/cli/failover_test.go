@@ -185,11 +185,56 @@ func TestReceiverOutlivesItsDaemon(t *testing.T) {
 	}
 }
 
-func TestSenderIsToldWhatItsDaemonsCrashCost(t *testing.T) {
-	c := newLab(t, "1.1.1,1.2.1")
-	send := c.On("1.2.1", "send", "1.1", "nobody").Input("held\n")
+func TestSendersOutliveTheirDaemon(t *testing.T) {
+	c := newLab(t, "1.1.1,1.2.1", "--", "--link-tolerance=20s")
+	type flow struct {
+		from, to *rig.Process
+		finish   func() int
+	}
+	var flows []flow
+	for receive, send := range map[string]string{"recv a": "send 1.1 a", "recv b": "send any b", "sub c": "pub c --members 1.1.1", "sub d": "pub d"} {
+		f := flow{to: c.Receive("1.1.1", strings.Fields(receive+" --until-end")...)}
+		c.AwaitName("1.2.1", strings.Fields(receive)[1], 1)
+		f.from = c.On("1.2.1", strings.Fields(send)...)
+		f.finish = f.from.Feed()
+		f.to.AwaitLines(1)
+		flows = append(flows, f)
+	}
+	for _, end := range []string{"kill", "stop"} {
+		c.Do(end, "1.2.1")
+		c.Do("start", "1.2.1")
+		for _, f := range flows {
+			f.to.Flows()
+		}
+	}
+	for _, f := range flows {
+		last := f.finish()
+		f.from.Exits(0)
+		rig.Same(t, f.to.Exits(0), rig.Numbers(1, last))
+		rig.Same(t, f.to.Stderr.String(), "")
+	}
+}
+
+func TestASenderWhoseDaemonStaysAwayNamesWhatIsInDoubt(t *testing.T) {
+	c := newLab(t, "1.1.1")
+	send := c.On("1.1.1", "send", "1.2", "nobody").Input("held\n")
 	send.AwaitComplaint("waiting:")
-	c.Do("kill", "1.2.1")
-	c.Do("start", "1.2.1")
-	send.Exits(1, "message 1")
+	c.Do("kill", "1.1.1")
+	send.Signal(syscall.SIGINT).Exits(1, "message 1", "daemon is away")
+}
+
+func TestOnlyWhatIsSentAsTheProcessorOutlastsASwitchover(t *testing.T) {
+	c := newLab(t, pairAndCard)
+	log, other := c.Receive("1.2.1", "recv", "log", "--until-end"), c.Receive("1.2.1", "recv", "other")
+	forwarder, active := c.On("1.1.1", "send", "1.2", "log", "--as-processor"), c.On("1.1.1", "send", "1.2", "other")
+	finish := forwarder.Feed()
+	defer active.Feed()()
+	log.AwaitLines(1)
+	other.AwaitLines(1)
+	c.On("1.1.1", "switchover").Exits(0)
+	active.Exits(1, "was not sent")
+	log.Flows()
+	last := finish()
+	forwarder.Exits(0)
+	rig.Same(t, log.Exits(0), rig.Numbers(1, last))
 }

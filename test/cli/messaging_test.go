@@ -38,10 +38,12 @@ func TestPubGoesOnWithoutAMemberAndFails(t *testing.T) {
 func TestAGapFailsAReceiverUnlessItOnlyJoinedLate(t *testing.T) {
 	c := newLab(t, "1.1.1,1.2.1")
 	early := c.Receive("1.2.1", "sub", "fib")
-	finish := c.On("1.1.1", "pub", "fib", "--members", "1.2.1").Feed()
+	pub := c.On("1.1.1", "pub", "fib", "--members", "1.2.1")
+	finish := pub.Feed()
 	early.AwaitLines(1)
 	c.On("1.2.1", "sub", "fib", "--count", "1").Exits(0, "gap: missed message")
 	c.Do("kill", "1.2.1")
+	pub.AwaitComplaint("going on without 1.2.1")
 	c.Do("start", "1.2.1")
 	early.AwaitComplaint("gap:")
 	early.Flows()

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/test/internal/rig"
 )
 
@@ -15,8 +16,9 @@ func TestADaemonThatStopsWithMessagesHeldSaysSoAndExitsZero(t *testing.T) {
 	daemon.AwaitComplaint("msg=ready")
 	send := c.On("1.1.1", "send", "1.2", "nobody").Input("held\n")
 	send.AwaitComplaint("waiting")
+	send.Kill() // or it would take the message on to the next daemon
+	rig.Eventually(t, "the daemon to miss its client", func() bool { return len(rig.Report[[]inspect.Client](c, "1.1.1", "clients")) == 1 })
 	daemon.Signal(syscall.SIGTERM).Exits(0, "level=ERROR", "has not consumed message 1")
-	send.Exits(1)
 }
 
 func TestAClientOfAStoppingActiveSeesItsTailConsumed(t *testing.T) {

@@ -2,7 +2,6 @@ package pipe
 
 import (
 	"context"
-	"errors"
 	"io"
 
 	"github.com/midplane-net/midplane"
@@ -37,16 +36,15 @@ func (f Format) To(w io.Writer, quoted func(*midplane.Message)) Sink {
 
 // Receive passes messages to the sink, and consumes each only after that. It
 // takes exactly count of them, or has no end if count is negative. It passes each
-// gap to missed, and goes on.
-func Receive(ctx context.Context, receiver *midplane.Receiver, sink Sink, count int, notify Notifier, missed func(*midplane.GapError)) error {
+// gap or end to goOn, and returns the first that it is not to go on after.
+func Receive(ctx context.Context, receiver *midplane.Receiver, sink Sink, count int, notify Notifier, goOn func(notice error) bool) error {
 	batch := make([]midplane.Message, sink.batchSize)
 	for left := count; left != 0; {
 		if left > 0 {
 			batch = batch[:min(left, len(batch))]
 		}
 		n, err := receiver.Receive(ctx, batch)
-		if gap, ok := errors.AsType[*midplane.GapError](err); ok {
-			missed(gap)
+		if midplane.IsNotice(err) && goOn(err) {
 			continue
 		} else if err != nil {
 			return err

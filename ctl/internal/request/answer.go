@@ -25,10 +25,10 @@ const (
 // Answer runs a command for each message, until ctx ends. A message whose
 // command is interrupted is left for the next receiver. So is a plain message whose
 // command fails, and Answer then fails too: its sender takes consumed for handled.
-func Answer(ctx context.Context, receiver *midplane.Receiver, command []string, notify pipe.Notifier, missed func(*midplane.GapError)) error {
+// It treats notices as [pipe.Receive] does.
+func Answer(ctx context.Context, receiver *midplane.Receiver, command []string, notify pipe.Notifier, goOn func(notice error) bool) error {
 	for m, err := range receiver.Messages(ctx) {
-		if gap, ok := errors.AsType[*midplane.GapError](err); ok {
-			missed(gap)
+		if midplane.IsNotice(err) && goOn(err) {
 			continue
 		} else if err != nil {
 			return err

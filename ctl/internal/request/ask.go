@@ -71,13 +71,9 @@ func Table(outcomes []Outcome) string {
 }
 
 // Ask sends a request to a group, and returns one outcome for each member, by
-// address. It waits for the members, and then for their replies, only so long.
-func Ask(ctx context.Context, node *midplane.Node, name string, members []midplane.Addr, request []byte, wait, timeout time.Duration) ([]Outcome, error) {
-	group, err := node.NewGroup(name, members, midplane.WithStallTime(midplane.Forever)) // the timeout bounds the wait for a reply
-	if err != nil {
-		return nil, err
-	}
-	outcomes, anyone, err := gather(ctx, group, members, wait)
+// address. It waits for the named members, and then for replies, only so long.
+func Ask(ctx context.Context, group *midplane.Group, named []midplane.Addr, request []byte, wait, timeout time.Duration) ([]Outcome, error) {
+	outcomes, anyone, err := gather(ctx, group, named, wait)
 	if anyone && err == nil {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
@@ -88,7 +84,7 @@ func Ask(ctx context.Context, node *midplane.Node, name string, members []midpla
 		}
 	}
 	slices.SortFunc(outcomes, func(a, b Outcome) int { return cmp.Compare(a.Addr, b.Addr) })
-	return outcomes, err
+	return append([]Outcome{}, outcomes...), err // which is never null in JSON
 }
 
 // gather removes the members that have not joined in time, since one that is down

@@ -56,6 +56,8 @@ static void misuse(void)
 	EXPECT(midplane_new_group(a, "x", NULL, NULL, &other), MIDPLANE_INVALID);
 	EXPECT(midplane_new_group(a, "x", "1.2.1,1.2.3", NULL, &other), MIDPLANE_INVALID);
 	EXPECT(midplane_datagrams(a, "1.2", "x", &(midplane_options){.reserved = {1}}, &other), MIDPLANE_INVALID);
+	EXPECT(midplane_new_group(a, "x", "any", NULL, &other), MIDPLANE_INVALID);
+	EXPECT(midplane_datagrams(a, "any", "x", NULL, &other), MIDPLANE_INVALID);
 	EXPECT(midplane_add_members(s, "1.2.1", 0), MIDPLANE_INVALID);
 	EXPECT(midplane_send(s, NULL, 1, NULL, 0), MIDPLANE_INVALID);
 	EXPECT(midplane_send(s, &(struct iovec){NULL, 1}, 1, NULL, 0), MIDPLANE_INVALID);
@@ -123,6 +125,45 @@ static void unconsumed(void)
 	TRUE(batch[0].repeat);
 	OK(midplane_ack(r, 1));
 	OK(midplane_flush(s, PATIENCE));
+}
+
+static void any(void)
+{
+	OK(midplane_connect(a, "any", "any", NULL, &s));
+	OK(send_text(s, "one"));
+	OK(midplane_listen(b, "any", &r));
+	receive_text("one");
+	OK(midplane_close_receiver(r));
+	OK(midplane_listen(mate, "any", &r));
+	receive_text("one");
+	TRUE(batch[0].repeat);
+	OK(midplane_ack(r, 1));
+	OK(midplane_flush(s, PATIENCE));
+}
+
+/* Has the test run a command of the lab on b's card. */
+static void have_done(const char *command)
+{
+	TRUE(puts(command) >= 0 && fflush(stdout) == 0 && getchar() == '\n');
+}
+
+static void restart(void)
+{
+	midplane_status status;
+	OK(midplane_listen(a, "restart", &r));
+	OK(midplane_connect(b, "1.1.1", "restart", NULL, &s));
+	OK(send_text(s, "before"));
+	receive_text("before");
+	uint64_t stream = batch[0].stream;
+	have_done("kill");
+	EXPECT(midplane_get_status(b, &status), MIDPLANE_DAEMON_RESTARTED);
+	OK(send_text(s, "meanwhile"));
+	EXPECT(midplane_flush(s, 0), MIDPLANE_TIMEOUT);
+	have_done("start");
+	receive_text("meanwhile");
+	TRUE(batch[0].stream == stream && batch[0].id == 2);
+	OK(midplane_ack(r, 1));
+	OK(midplane_close_sender(s));
 }
 
 /* Sends and receives on one thread, never waiting anywhere but in epoll. */
@@ -277,6 +318,7 @@ int main(int argc, char **argv)
 	} scenarios[] = {
 		{"misuse", misuse}, {"sizes", sizes}, {"unconsumed", unconsumed}, {"event_loop", event_loop},
 		{"loss", loss}, {"requests", requests}, {"roles", roles}, {"signals", signals},
+		{"any", any}, {"restart", restart},
 	};
 	EXPECT(argc, 5);
 	OK(midplane_dial(argv[2], &a));

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -33,7 +34,8 @@ func NewLab(t testing.TB, cards string, flags ...string) *Lab {
 	if !slices.Contains(flags, "--") {
 		flags = append(flags, "--")
 	}
-	cmd := l.Command(slices.Concat([]string{"up", "--foreground", "--cards", cards}, flags, Patient)...)
+	flags = slices.Insert(flags, slices.Index(flags, "--")+1, Patient...) // so that the test's own override them
+	cmd := l.Command(slices.Concat([]string{"up", "--foreground", "--cards", cards}, flags)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 	holder := Launch(t, cmd)
 	t.Cleanup(func() {
@@ -111,6 +113,14 @@ func Report[T any](l *Lab, card, command string) (value T) {
 func (l *Lab) AwaitRole(card, role string) {
 	l.T.Helper()
 	Eventually(l.T, card+" to be "+role, func() bool { return l.On(card, "role").Exits(0) == role+"\n" })
+}
+
+// AwaitName waits until a card's directory has the name that many times.
+func (l *Lab) AwaitName(card, name string, count int) {
+	l.T.Helper()
+	Eventually(l.T, fmt.Sprintf("%s to list %q %d times", card, name, count), func() bool {
+		return len(slices.DeleteFunc(Report[[]inspect.Name](l, card, "names"), func(n inspect.Name) bool { return n.Name != name })) == count
+	})
 }
 
 // Path returns the path of a file in the lab's directory.
