@@ -85,10 +85,7 @@ func (c *chassis) prepare() {
 	}
 	for _, card := range cards {
 		if c.daemons[card] == nil {
-			c.Programs[card] = c.build(c.oldDaemons, card, "./ctl/midplanectl")
-			c.daemons[card] = c.Daemon(card, daemonFlags...)
-			c.daemons[card].AwaitComplaint("ready")
-			c.Programs[card] = c.build(c.oldClients, card, "./ctl/midplanectl")
+			c.start(card)
 		}
 	}
 	if c.On(second, "role").Exits(0) == "active\n" {
@@ -100,6 +97,13 @@ func (c *chassis) prepare() {
 	for _, card := range cards {
 		c.Do("fault", card, "loss", "2%")
 	}
+}
+
+func (c *chassis) start(card string) {
+	c.Programs[card] = c.build(c.oldDaemons, card, "./ctl/midplanectl")
+	c.daemons[card] = c.Daemon(card, daemonFlags...)
+	c.daemons[card].AwaitComplaint("ready")
+	c.Programs[card] = c.build(c.oldClients, card, "./ctl/midplanectl")
 }
 
 // crash kills the active's daemon, and waits for its mate to take over.
