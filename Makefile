@@ -53,13 +53,24 @@ bench: bin/midplane-bench
 sim:
 	$(GO) test ./test/internal/sim -run '^TestSeeds$$' -timeout 0 -v -seeds $(SEEDS)
 
-# Both need root. With no SEED, each run has other faults.
-.PHONY: soak scale
+# These need root. With no SEED, each soak has other faults.
+.PHONY: soak scale restarts instances directory
 soak:
 	$(GO) test ./test/soak -run '^TestSoak$$' -count 1 -timeout 0 -v -duration $(or $(DURATION),30m) -seed $(or $(SEED),0)
 
 scale:
 	$(GO) test ./test/soak -run '^TestScale$$' -count 1 -v -daemons $(or $(DAEMONS),32)
+
+ACCEPT = $(GO) test ./test/acceptance -count 1 -timeout 0 -v -tolerance $(or $(TOLERANCE),1s)
+
+restarts:
+	$(ACCEPT) -run '^TestRestartsOf' -restarts $(or $(RESTARTS),100)
+
+instances:
+	$(ACCEPT) -run '^TestKillingInstances' -kills $(or $(KILLS),100)
+
+directory:
+	$(ACCEPT) -run '^TestEveryCardHasTheWholeDirectory$$' -cards $(or $(CARDS),32) -idle 10s
 
 sim-mutants:
 	$(GO) test ./test/internal/sim -run '^TestMutants$$' -timeout 0 -v -mutants

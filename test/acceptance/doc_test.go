@@ -12,4 +12,7 @@
 //	go test ./test/acceptance -v -timeout 1h -run EveryTable -routes 1000000 -downloads 20
 //	go test ./test/acceptance -v -timeout 1h -run ReplicatedCounter -crashes 100
 //	go test ./test/acceptance -v -run ReplicatedRate -compare 5s
+//
+// A shelf of daemons tests their restarts, instances of a service, and the directory.
+// Their long forms are make restarts, make instances and make directory.
 package acceptance

@@ -82,10 +82,20 @@ func Self(args ...string) *exec.Cmd {
 func (j *Journal[Checker]) Launch(card *lab.Card, cmd *exec.Cmd) *Process {
 	j.t.Helper()
 	cmd.Stdout = j.writer
-	p := LaunchOn(j.t, card, cmd)
+	return j.watch(LaunchOn(j.t, card, cmd))
+}
+
+// Start is Launch for a command that needs no card's interfaces.
+func (j *Journal[Checker]) Start(cmd *exec.Cmd) *Process {
+	j.t.Helper()
+	cmd.Stdout = j.writer
+	return j.watch(Launch(j.t, cmd))
+}
+
+func (j *Journal[Checker]) watch(p *Process) *Process {
 	go func() {
 		if <-p.exited; !p.killed.Load() {
-			j.fail(fmt.Errorf("%v ended: %v", p, cmd.ProcessState))
+			j.fail(fmt.Errorf("%v ended: %v", p, p.cmd.ProcessState))
 		}
 	}()
 	return p
