@@ -18,8 +18,7 @@ import (
 type lineage struct {
 	origin      wire.Origin // zero if it has only this life
 	checkpoints *control.Checkpoints
-	inherited   uint64    // messages below it may have been sent in an earlier life
-	unable      wire.Addr // a receiver that cannot follow it to the next
+	inherited   uint64 // messages below it may have been sent in an earlier life
 	// A stream whose daemon is stopping says nothing more, or its receivers would forget it.
 	dormantUntil time.Duration
 	superseded   bool
@@ -72,7 +71,7 @@ func (side *Side) makeWayFor(from *control.Revival) error {
 // Suspend is Release for a daemon that is stopping. The application takes the stream
 // on to the next, if it can.
 func (s *Sender) Suspend() {
-	if s.checkpoints == nil || s.unable != 0 || s.retired() || s.phase == ended {
+	if s.checkpoints == nil || s.unable() != 0 || s.retired() || s.phase == ended {
 		s.Release()
 		return
 	}
@@ -82,6 +81,16 @@ func (s *Sender) Suspend() {
 	s.life, s.dormantUntil = life{}, s.side.Now+control.Linger*s.side.LinkTolerance
 	s.letGo(0)
 	s.wake()
+}
+
+// unable returns a receiver that could not follow the stream to its next life, if any.
+func (s *Sender) unable() wire.Addr {
+	for _, m := range s.members {
+		if m.knows != nil && !m.knows.Gone && !m.knows.Can(wire.CanRevive) {
+			return m.addr
+		}
+	}
+	return 0
 }
 
 func (s *Sender) dormant() bool { return s.dormantUntil != 0 }
@@ -97,7 +106,7 @@ func (s *Sender) sleep() {
 // save must come before anything is sent, or shown as settled, that relies on what it saves.
 func (s *Sender) save() {
 	if s.checkpoints != nil {
-		point := control.Checkpoint{Origin: s.origin, Authority: s.authority, Deposed: errors.Is(s.err, control.ErrNotActive), Unable: s.unable}
+		point := control.Checkpoint{Origin: s.origin, Authority: s.authority, Deposed: errors.Is(s.err, control.ErrNotActive), Unable: s.unable()}
 		s.owner.checkpoint(&point)
 		s.checkpoints.Save(point, s.owner.standings)
 	}

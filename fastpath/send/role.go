@@ -65,14 +65,14 @@ func (s *Sender) bindToRole() {
 }
 
 // rebind is bindToRole for a stream that had that authority in an earlier life. If it
-// was the active's, it goes on only as that, and only if the mate has not been since.
+// was the active's, it waits to go on as that, unless the mate has been active since.
 func (s *Sender) rebind(was wire.Authority) {
-	switch role := s.side.Self.Status.Role; {
-	case was.Active && role == wire.Starting:
-		s.binding = binding{authority: was, unconfirmed: true}
-	case was.Active && (!role.HoldsTerm() || s.side.MateTerm > was.Term):
+	switch side, status := s.side, s.side.Self.Status; {
+	case was.Active && (side.MateTerm > was.Term || status.Term.HeldBy(side.Addr.Mate())):
 		s.authority = was
 		s.end(control.ErrNotActive)
+	case was.Active && !status.Role.HoldsTerm():
+		s.binding = binding{authority: was, unconfirmed: true}
 	default:
 		s.bindToRole()
 		s.wake()

@@ -123,9 +123,7 @@ func (m *member) accept(a *wire.Ack) bool {
 	m.session, m.retry.Tries, m.received, m.confirming, m.knows = joined, 0, a.Received, m.offer.Replays(), m.peer
 	m.loss.stop(m.offer.Start)
 	m.loss.telling = control.Retry{}
-	if m.host.joined(m); !m.peer.Can(wire.CanRevive) {
-		m.sender.unable = m.addr
-	}
+	m.host.joined(m)
 	m.subscribers, m.returns = a.Subscribers, a.Returns
 	m.sender.save()
 	return true

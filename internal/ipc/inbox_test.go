@@ -12,8 +12,8 @@ import (
 
 // Programs from different builds share this memory.
 func TestLayoutChangesOnlyWithTheVersion(t *testing.T) {
-	got := [...]int{version, signalsSize, outboxWords, inboxSize, int(unsafe.Sizeof(entry{}))}
-	if want := [...]int{1, 2184, 256, 835904, 96}; got != want {
+	got := [...]int{version, signalsSize, outboxWords, inboxSize, int(unsafe.Sizeof(entry{})), checkpointsSize}
+	if want := [...]int{1, 2184, 256, 835904, 96, 24792}; got != want {
 		t.Fatalf("the version and sizes are %v, and were %v: raise the version", got, want)
 	}
 }

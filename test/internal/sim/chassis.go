@@ -7,6 +7,7 @@
 //	check_streams.go  order, content, repeats, gaps, and what senders are told
 //	check_resume.go   where a resuming group, and each of its members, goes on
 //	check_roles.go    terms, takeovers, fencing and leases
+//	check_names.go    what each directory lists
 //	check_engine.go   nonces, spinning and leaks
 //	check_secrecy.go  plaintext on the wire
 //
@@ -15,6 +16,7 @@
 //	run.go       picks the chassis, and leads through the phases
 //	workload.go  picks the applications
 //	faults.go    picks what goes wrong
+//	restart.go   restarts daemons under applications that outlive them
 //	recovery.go  heals, and demands progress
 //
 // Some seeds write a succession instead (succession.go).
@@ -76,6 +78,7 @@ type Chassis struct {
 	borrowed []*[]byte
 
 	everInsecure bool
+	restarts     int // of daemons under their applications
 
 	roles    roleChecker
 	tables   map[uint64]bool // every digest that a publisher's table has had

@@ -97,7 +97,7 @@ func (s *Subscriber) checkAuthority(item *Item, p *Publisher) {
 	if item.Leased() && c.now-card.turnedAt >= c.Settings.HangTimeout {
 		c.failf("%v took %d of %v while its role was in doubt", s, item.ID, p)
 	}
-	if !item.Authority.Active || item.Form == control.Gap {
+	if !item.Authority.Active || item.Form == control.Gap || p.revived { // its card is no longer the one that sent it
 		return
 	}
 	node, term := item.From.Node(), wire.NewTerm(item.Authority.Term, item.From)

@@ -120,7 +120,7 @@ func (s *Subscriber) checkTaken(item *Item) {
 		return
 	}
 	c, p := s.card.chassis, s.source(item)
-	if p == nil || p.Spec.Name != s.Spec.Name || p.Spec.Target != item.Target || p.card.Addr != item.From {
+	if p == nil || p.Spec.Name != s.Spec.Name || p.Spec.Target != item.Target && p.Spec.Target != wire.Any || p.card.Addr != item.From {
 		c.failf("%v got what nobody sent it: %+v", s, item.Envelope)
 		return
 	}
@@ -184,7 +184,8 @@ func (v *view) checkRepeat(item *Item) {
 	case p.Spec.Kind == inspect.Group:
 	case m.unflagged && !item.Repeat():
 		c.failf("%v got %d of %v as a repeat with no flag", s, item.ID, p)
-	case c.Exact && (m.consumed || item.Repeat() && !m.shown):
+	case p.Spec.Target == wire.Any && c.restarts > 0: // which move it, as a takeover would
+	case c.Exact && (m.consumed || item.Repeat() && !m.shown && !s.returned):
 		c.failf("%v got %d of %v as a repeat for no good reason", s, item.ID, p)
 	}
 	m.shown, m.unflagged = true, m.unflagged || !item.Repeat()

@@ -12,17 +12,19 @@ import (
 // suffer lets a few kinds of fault strike, each many times. Runs that each lack
 // most kinds reach further than runs that all have a little of everything.
 func (r *run) suffer() {
-	kinds := []func(){r.degrade, r.replay, r.rotateKeys, r.failPlane, r.changeMACs}
+	kinds := []func(){r.degrade, r.replay, r.rotateKeys, r.failPlane, r.changeMACs, r.churnNames}
 	switch r.climate {
 	case planned:
 		kinds = append(kinds, r.pauseBriefly, r.switchOver, r.switchOver, r.switchAllOver)
 	case steady:
 		kinds = append(kinds, r.pauseBriefly, r.cutMates, r.restartStandby, r.restartApplication, r.stallApplication)
+	case restarting:
+		kinds = append(kinds, r.restartDaemon)
 	case mortal: // it has faults of its own
 	case rough:
 		kinds = append(kinds, r.pause, r.cutOneWay, r.deafen, r.deafen, r.partition, r.pullCable, r.restart, r.restart, r.shutDown, r.arbitrate,
 			r.restartApplication, r.stallApplication, r.switchOver, r.switchAllOver, r.upsetSwitchover, r.upsetSwitchover,
-			r.failAnyPlane, r.failAnyPlane, r.lowerMTU)
+			r.failAnyPlane, r.failAnyPlane, r.lowerMTU, r.restartDaemon, r.restartDaemon, r.restartDaemon)
 	}
 	var chosen []func()
 	for range pick(r, 2, 3, 6) {
@@ -30,6 +32,9 @@ func (r *run) suffer() {
 	}
 	if r.climate == planned {
 		chosen = append(chosen, r.switchOver)
+	}
+	if r.climate == restarting {
+		chosen = append(chosen, r.restartDaemon, r.restartDaemon, r.restartDaemon)
 	}
 	if r.chance(0.6) {
 		r.degrade()
@@ -254,10 +259,15 @@ func (r *run) switchAllOver() {
 	}
 }
 
-// A fuse strikes once the first pair has exchanged some more control frames.
+// A fuse strikes once some more frames that count have been sent.
 type fuse struct {
 	frames int
 	strike func()
+	counts func(from *Card, frame *Frame) bool
+}
+
+func (r *run) betweenFirstPair(from *Card, frame *Frame) bool {
+	return from.Addr.Node() == r.processors[0].Node() && frame.Kind == wire.KindControl
 }
 
 // upsetSwitchover has a fault strike either mate at any step of a switchover.
@@ -277,7 +287,7 @@ func (r *run) upsetSwitchover() {
 		default:
 			r.crash(card)
 		}
-	}}
+	}, r.betweenFirstPair}
 	r.switchOver()
 }
 
@@ -298,7 +308,7 @@ func (r *run) watch(from *Card, plane int, frame []byte) {
 	if r.onRelay != nil && Decode(frame, r.now).Source != from.Addr {
 		r.onRelay(from)
 	}
-	if r.fuse.frames > 0 && from.Addr.Node() == r.processors[0].Node() && Decode(frame, r.now).Kind == wire.KindControl {
+	if r.fuse.frames > 0 && r.fuse.counts(from, Decode(frame, r.now)) {
 		if r.fuse.frames--; r.fuse.frames == 0 {
 			r.After(r.upTo(2*r.Latency), r.fuse.strike)
 		}

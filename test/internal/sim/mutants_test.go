@@ -46,6 +46,13 @@ var mutants = []mutant{
 	{"gives a reply to another call", "internal/call/caller.go", "Uint64(message)]", "Uint64(message)|1]", "wrong reply"},
 	{"applies what a snapshot covers", "internal/snapshot/backlog.go", "id >= next && ", "", "no publisher had|did not have"},
 	{"follows a stray", "internal/snapshot/succession.go", "return p.hasSnapshots() || !f.hasSnapshots() || m.continues(p)", "return true", "no publisher had"},
+	{"withdraws no name", "fastpath/receive/receiver.go", "side.Slow.Unlist(n.listing)", "", "the directory of"},
+	{"tells names once", "slowpath/names.go", "if r.retry.Due(ns.Now, firstRetry, ns.Tick()) {", "if *r = (reader{ns.Self.Names.Version, control.Retry{At: control.Never}}); true {", "the directory of"},
+	{"sends before a subscriber has joined", "fastpath/send/group.go", "g.arriving = mayBegin && g.waiveAbsent()", "g.state |= control.StateOpen", "with no report"},
+	{"forgets a stream with its daemon", "fastpath/receive/ending.go", "(!s.durable() || passed(control.Linger*side.LinkTolerance))", "true", "again|repeat"},
+	{"keeps nothing for a member that returns", "fastpath/send/membership.go", "m.reason == wire.ReasonRestarted && m.returns &&", "false &&", "no good reason"},
+	{"shows what the last daemon had shown", "internal/handle/bookmarks.go", "b.hide(d, min(m.floor, d.End))", "", "again|repeat"},
+	{"keeps no message for the next daemon", "internal/handle/journal.go", "id < first && len(b) > 0", "id <= first && len(b) > 0", "altered|has settled"},
 	{"forgives before the mirror has caught up", "internal/snapshot/source.go", "settled > t.parts &&", "settled > 1 &&", "no mirror there"},
 }
 

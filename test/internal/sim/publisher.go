@@ -20,14 +20,17 @@ type Publisher struct {
 	// Bursts has it tell the engine that more messages are likely to follow.
 	Bursts bool
 
-	card     *Card
-	producer handle.Producer
-	alarm    alarm
-	backlog  ring.Deque[draft] // what the queue has had no room for
-	offset   int               // written of the oldest
-	kicks    int
-	flushing bool
-	openedAt time.Duration
+	card *Card
+	// A durable one has a life on each card that it is moved to.
+	checkpoints     *control.Checkpoints
+	revived, closed bool
+	producer        handle.Producer
+	alarm           alarm
+	backlog         ring.Deque[draft] // what the queue has had no room for
+	offset          int               // written of the oldest
+	kicks           int
+	flushing        bool
+	openedAt        time.Duration
 	// watchers are told whenever the stream may have moved, for as long as they return true.
 	watchers []func() bool
 	source   *source // of its snapshots
@@ -59,17 +62,29 @@ func (card *Card) Publish(spec control.SenderSpec, start wire.Seq) *Publisher {
 	card.publishers = append(card.publishers, p)
 	p.label = fmt.Sprintf("%v's %s %q (lane %d)", card.Addr, spec.Kind, spec.Name, len(card.publishers))
 	c.tracef("%v opens: %+v", p, spec)
+	if spec.Durable {
+		p.producer.KeepMessages()
+	}
 	card.Do(func() {
 		card.source.next = uint64(start)
-		var err error
-		p.Sender, err = card.Fast.OpenSender(spec, ring.Reader{Outbox: outbox}, p.notify)
-		must(err)
+		p.open(outbox, nil)
 	})
 	c.byStream[uint64(card.Fast.Self.Incarnation.Tag())+uint64(len(card.publishers))] = p
 	if spec.Snapshots != 0 {
 		p.source = newSource(p)
 	}
 	return p
+}
+
+func (p *Publisher) open(outbox ring.Outbox, from *control.Revival) {
+	var err error
+	if fast, queue := p.card.Fast, (ring.Reader{Outbox: outbox}); p.Spec.Durable {
+		p.checkpoints = new(control.Checkpoints)
+		p.Sender, err = fast.OpenDurable(p.Spec, queue, p.notify, p.checkpoints, from)
+	} else {
+		p.Sender, err = fast.OpenSender(p.Spec, queue, p.notify)
+	}
+	must(err)
 }
 
 func (p *Publisher) String() string { return p.label }
@@ -205,6 +220,7 @@ func (p *Publisher) Cancel() {
 // Close ends the stream once what it has taken is settled.
 func (p *Publisher) Close() {
 	p.card.chassis.tracef("%v closes", p)
+	p.closed = true
 	p.Cancel()
 	p.producer.Flush.Store(p.Written() + 1)
 	p.card.Do(func() { p.Sender.Close() })
@@ -221,6 +237,9 @@ func (p *Publisher) SetMember(addr wire.Addr, in bool) {
 		}
 		if p.ChangeMembers(add, remove) != nil {
 			return
+		}
+		if p.Spec.Members = control.Without(slices.Clone(p.Spec.Members), addr); in {
+			p.Spec.Members = append(p.Spec.Members, addr)
 		}
 		switch i := slices.IndexFunc(p.members, func(m obligation) bool { return m.addr == addr }); {
 		case in && i < 0:

@@ -1,12 +1,14 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/wire"
 )
 
 // patience is how many link tolerances each step of a recovery may take.
@@ -89,9 +91,11 @@ func (r *run) demandProgress() {
 // reached returns an error until all that a stream is for have consumed its last
 // message, which must be no older than from.
 func (r *run) reached(p *Publisher, from uint64) error {
+	if p.Spec.Target == wire.Any && (p.Written() < from || !p.messages[p.Written()].consumed) {
+		return fmt.Errorf("new messages of %v reach no instance", p)
+	}
 	for _, card := range r.cards {
-		member := slices.ContainsFunc(p.members, func(m obligation) bool { return m.addr == card.Addr || m.addr == card.Addr.Node() })
-		if !member && (p.Spec.Kind == inspect.Group || !card.Is(p.Spec.Target)) {
+		if !p.hasMember(card) && (p.Spec.Kind == inspect.Group || !card.Is(p.Spec.Target)) {
 			continue
 		}
 		for _, s := range card.subscribers {
@@ -101,6 +105,10 @@ func (r *run) reached(p *Publisher, from uint64) error {
 		}
 	}
 	return nil
+}
+
+func (p *Publisher) hasMember(card *Card) bool {
+	return p.Spec.Open || slices.ContainsFunc(p.members, func(m obligation) bool { return m.addr == card.Addr || m.addr == card.Addr.Node() })
 }
 
 // demandNoLeaks closes every handle, which must free all that streams held.
@@ -126,7 +134,7 @@ func (r *run) demandNoLeaks() {
 				return err
 			}
 		}
-		return r.arbitrated()
+		return cmp.Or(r.arbitrated(), r.NamesAgree())
 	})
 	for _, card := range r.cards {
 		card.checkWriteOffs()

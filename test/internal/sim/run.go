@@ -17,6 +17,8 @@ type climate string
 const (
 	// Planned switchovers, loss and short outages: nothing may be lost or repeated.
 	planned climate = "planned"
+	// Quick restarts of lone cards' daemons, and loss: likewise.
+	restarting climate = "restarting"
 	// All that an active must outlast: there may be no takeover.
 	steady climate = "steady"
 	// Anything.
@@ -43,6 +45,7 @@ type run struct {
 	onRelay  func(from *Card)
 	frames   int // sent
 	rotating bool
+	calmAt   time.Duration // when the last restart is over
 	outcomes map[*Outcome]*Card
 	// Whether mates have been cut apart, or a standby restarted.
 	parted, restarted bool
@@ -67,6 +70,7 @@ func Run(seed uint64, trace io.Writer) (hash uint64, err error) {
 	r.start()
 	r.suffer()
 	r.heal()
+	r.await(r.NamesAgree)
 	r.demandProgress()
 	for _, f := range r.flows {
 		if f.mirrors != nil {
@@ -86,9 +90,12 @@ func (r *run) spread(limit time.Duration) time.Duration { return r.upTo(limit >>
 
 func newRun(seed uint64, trace io.Writer) *run {
 	r := &run{Chassis: New(Config{Seed: seed, Planes: 1 + int(seed%5/4), Trace: trace}), mtus: map[wire.Addr]int{}, outcomes: map[*Outcome]*Card{}}
-	r.climate = pick(r, planned, steady, rough, rough, rough, mortal)
+	r.climate = pick(r, planned, restarting, steady, rough, rough, rough, mortal)
 	// Idle time costs as much as busy time, so most runs have the shortest timeouts.
 	r.tolerance = 100 * time.Millisecond
+	if r.climate == restarting { // a daemon takes longer than that to start
+		r.tolerance *= 3
+	}
 	if r.chance(0.02) {
 		r.tolerance = time.Second
 	}
@@ -113,6 +120,7 @@ func newRun(seed uint64, trace io.Writer) *run {
 		SharedFrames:   pick(r, 2, 16, 128, 128, 2560),
 		MessageMemory:  pick(r, 256<<10, 72<<20),
 	}.WithDefaults()
+	r.Settings.ExternalArbiter = r.Settings.ExternalArbiter && r.climate != restarting
 	r.largest = min(r.Settings.MessageMemory/2, pick(r, 40<<10, 40<<10, 40<<10, 128<<10, 512<<10))
 
 	for node := range wire.Addr(pick(r, 1, 2, 2, 2, 3, 3, 4)) {
@@ -143,15 +151,21 @@ func (r *run) start() {
 	}
 	if r.climate != rough {
 		r.Run(r.tolerance / 4) // for the last to boot to be found by all
+	}
+	if r.climate != rough && r.climate != restarting {
 		r.ForbidTakeovers()
 	}
-	r.Exact = r.climate == planned
+	r.Exact = r.exact()
 	for _, f := range r.flows {
 		r.drive(f)
 	}
 }
 
-func (r *run) boot(addr wire.Addr) {
+func (r *run) exact() bool { return r.climate == planned || r.climate == restarting }
+
+func (r *run) boot(addr wire.Addr) { r.bootAfter(addr, new(Card)) }
+
+func (r *run) bootAfter(addr wire.Addr, before *Card) {
 	if r.Card(addr) != nil {
 		return
 	}
@@ -159,6 +173,7 @@ func (r *run) boot(addr wire.Addr) {
 	if r.chance(0.5) {
 		card.Hook = r.hook
 	}
+	card.Adopt(before)
 	r.staff(card)
 }
 

@@ -52,16 +52,18 @@ type Subscriber struct {
 	// Consumed and Closed, if set, are called when it has done that.
 	Consumed, Closed func()
 
-	card     *Card
-	receiver *receive.Receiver
-	cursors  ring.Cursors
-	queue    *ring.Queue[control.Delivery]
-	consumer handle.Consumer
-	alarm    alarm
-	inHand   []Item
-	held     []Item // before those
-	readyAt  time.Duration
-	closed   bool
+	card      *Card
+	receiver  *receive.Receiver
+	cursors   *ring.Cursors
+	bookmarks *handle.Bookmarks // if it returns
+	returned  bool
+	queue     *ring.Queue[control.Delivery]
+	consumer  handle.Consumer
+	alarm     alarm
+	inHand    []Item
+	held      []Item // before those
+	readyAt   time.Duration
+	closed    bool
 
 	views map[*Publisher]*view
 	// openedAfter is how many messages each stream had when it subscribed.
@@ -76,15 +78,16 @@ func (card *Card) Subscribe(name string, group bool) *Subscriber {
 
 // Receive is Subscribe with every setting.
 func (card *Card) Receive(spec control.ReceiverSpec) *Subscriber {
-	const inboxSize = 16
 	c, name := card.chassis, spec.Name
 	spec.PID = 1 + c.rand.IntN(1<<15)
 	s := &Subscriber{
 		Spec: spec, card: card,
-		queue: ring.NewQueue[control.Delivery](inboxSize),
 		views: map[*Publisher]*view{}, openedAfter: map[*Publisher]uint64{}, fence: fence{},
 	}
-	s.consumer, s.alarm.ring = handle.NewConsumer(&s.cursors, s.queue, c.Now), s.step
+	if s.alarm.ring = s.step; spec.Returns {
+		s.bookmarks = handle.NewBookmarks(spec, c.Now)
+		s.bookmarks.Tolerance = c.Settings.LinkTolerance
+	}
 	for _, other := range c.cards {
 		for _, p := range other.publishers {
 			if p.Spec.Name == name {
@@ -92,14 +95,28 @@ func (card *Card) Receive(spec control.ReceiverSpec) *Subscriber {
 			}
 		}
 	}
+	s.open(nil)
+	return s
+}
+
+// open gives the application an inbox on its card. Unread is what the last still had.
+func (s *Subscriber) open(unread []control.Envelope) {
+	const inboxSize = 16
+	card, c := s.card, s.card.chassis
 	c.tracef("%v opens", s)
+	s.cursors, s.queue = new(ring.Cursors), ring.NewQueue[control.Delivery](inboxSize)
+	var source control.Source = s.queue
+	if s.bookmarks != nil {
+		s.bookmarks.Read(s.queue, s.cursors, s.consumer.Position(), unread)
+		source = s.bookmarks
+	}
+	s.consumer = handle.NewConsumer(s.cursors, source, c.Now)
 	card.subscribers = append(card.subscribers, s)
 	card.Do(func() {
 		var err error
-		s.receiver, err = card.Fast.OpenReceiver(s.Spec, &s.cursors, s.queue, s.notify)
+		s.receiver, err = card.Fast.OpenReceiver(s.Spec, s.cursors, s.queue, s.notify)
 		must(err)
 	})
-	return s
 }
 
 func (s *Subscriber) String() string {

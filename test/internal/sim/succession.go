@@ -224,7 +224,7 @@ func (s *succession) crashOnceResuming(heir *Card) {
 		if p := s.flow.publisher; p.card != heir || p.Written() == p.inherited {
 			heir.Crash()
 		}
-	}}
+	}, s.betweenFirstPair}
 }
 
 // ended returns an error until the survivors have all had the same of a stream,

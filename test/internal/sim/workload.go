@@ -18,14 +18,14 @@ import (
 type flow struct {
 	spec control.SenderSpec
 	// home is where it is sent from: a processor, or whichever is active.
-	home        wire.Addr
-	publisher   *Publisher
-	subscribers int // on each card
-	eager       bool
-	calls       bool                    // some of its messages are requests
-	mirrors     map[*Subscriber]*mirror // which its subscribers are, if it has snapshots
-	habits      Habits
-	gap         time.Duration // between bursts, at most
+	home           wire.Addr
+	publisher      *Publisher
+	subscribers    int // on each card
+	eager, returns bool
+	calls          bool                    // some of its messages are requests
+	mirrors        map[*Subscriber]*mirror // which its subscribers are, if it has snapshots
+	habits         Habits
+	gap            time.Duration // between bursts, at most
 }
 
 func (r *run) planFlows() {
@@ -39,20 +39,23 @@ func (r *run) planFlows() {
 		switch {
 		case kind == inspect.Group:
 			f.subscribers, f.eager, spec.Resume = pick(r, 1, 1, 2, 3), r.chance(0.5), r.chance(0.5)
-			if r.chance(0.3) {
+			spec.Open = r.chance(0.3)
+			if r.chance(0.3) && r.climate != restarting {
 				spec.Snapshots, f.mirrors = 1, map[*Subscriber]*mirror{}
 			}
 			for range pick(r, 1, 2, 4) {
-				if member := r.anyMember(); !slices.Contains(spec.Members, member) {
+				if member := r.anyMember(); !slices.Contains(spec.Members, member) && (!spec.Open || r.chance(0.1)) {
 					spec.Members = append(spec.Members, member)
 				}
 			}
+		case kind == inspect.Connection && r.chance(0.25):
+			spec.Target, f.subscribers = wire.Any, pick(r, 1, 2)
 		case slices.Contains(r.processors, to.Mate()):
 			spec.Target = pick(r, to.Node(), to.Node(), to.Node(), to.Standby(), to)
 		default:
 			spec.Target = pick(r, to.Node(), to)
 		}
-		if r.climate != planned {
+		if !r.exact() {
 			spec.Hold = pick(r, spec.Hold, spec.Hold, r.tolerance)
 			spec.Stall, spec.MaxLag = pick(r, spec.Stall, r.tolerance), pick(r, 0, 0, 0, r.tolerance/2)
 		}
@@ -60,7 +63,11 @@ func (r *run) planFlows() {
 			Pace:  pick(r, 0, 0, 20*time.Microsecond, 500*time.Microsecond),
 			Batch: pick(r, 0, 0, 8), PutBack: pick(r, 0, 0, 0.1), Quiet: r.chance(0.3),
 		}
-		f.calls = kind != inspect.Datagram && r.chance(0.3)
+		f.calls = kind != inspect.Datagram && r.chance(0.3) && r.climate != restarting
+		spec.Roleless = !spec.Resume && f.mirrors == nil && r.chance(0.15)
+		if !f.calls && f.mirrors == nil { // their machines are tied to one card here
+			spec.Durable, f.returns = r.climate == restarting || r.chance(0.7), r.climate == restarting || r.chance(0.7)
+		}
 		r.flows = append(r.flows, f)
 	}
 }
@@ -96,8 +103,11 @@ func (f *flow) receive(card *Card) {
 		m.Pace, m.Quiet, f.mirrors[m.Subscriber] = f.habits.Pace, f.habits.Quiet, m
 		return
 	}
-	s := card.Receive(control.ReceiverSpec{Name: f.spec.Name, Group: f.spec.Kind == inspect.Group, Eager: f.eager})
-	s.Habits, s.Shown = f.habits, func(item Item) { card.answer(&item, card.chassis.chance(0.8)) }
+	s := card.Receive(control.ReceiverSpec{
+		Name: f.spec.Name, Group: f.spec.Kind == inspect.Group, Eager: f.eager,
+		Returns: f.returns, Shared: f.spec.Kind != inspect.Group && f.subscribers > 1,
+	})
+	s.Habits, s.Shown = f.habits, func(item Item) { s.card.answer(&item, card.chassis.chance(0.8)) }
 }
 
 // open returns a flow's publisher, starting one if need be, or nil if none can run.
@@ -114,6 +124,11 @@ func (r *run) open(f *flow) *Publisher {
 		start := pick[wire.Seq](r, math.MaxUint64, math.MaxInt64, math.MaxUint32, math.MaxInt32) - wire.Seq(r.rand.IntN(40))
 		f.publisher = card.Publish(f.spec, pick(r, 0, start, start))
 		f.publisher.Bursts = r.chance(0.5)
+		for _, addr := range r.processors {
+			if f.spec.Open && r.climate == planned { // where every card subscribes throughout
+				f.publisher.members = append(f.publisher.members, obligation{addr, 1})
+			}
+		}
 	}
 	return f.publisher
 }
@@ -142,15 +157,15 @@ func (r *run) drive(f *flow) {
 	case 6:
 		p.Cancel()
 	case 7:
-		if r.climate != planned {
+		if !r.exact() {
 			r.After(r.spread(r.tolerance), p.Close)
 		}
 	case 8, 9:
-		if f.spec.Kind == inspect.Group && r.climate != planned {
+		if f.spec.Kind == inspect.Group && !r.exact() {
 			p.SetMember(r.anyMember(), r.chance(0.6))
 		}
 	case 10, 11:
-		if f.mirrors != nil && r.climate != planned {
+		if f.mirrors != nil && !r.exact() {
 			r.intrude(f)
 		}
 	}
@@ -186,7 +201,7 @@ func (r *run) demandMirrors(f *flow) {
 		}
 		for _, card := range r.cards {
 			r.staff(card)
-			member := slices.ContainsFunc(p.members, func(m obligation) bool { return m.addr == card.Addr || m.addr == card.Addr.Node() })
+			member := p.hasMember(card)
 			for _, s := range card.subscribers {
 				if m := f.mirrors[s]; m != nil && member {
 					if err := cmp.Or(m.equals(p), p.forgave(card.Addr)); err != nil {
