@@ -35,7 +35,8 @@ func TestItIsANetConn(t *testing.T) {
 }
 
 // echo has server send back all that client writes, which is want, and then half-close.
-func (r *rig) echo(client, server *Conn, want []byte, meanwhile func()) {
+// The events come in between, each just as the bytes are moving again.
+func (r *rig) echo(client, server *Conn, want []byte, events ...func()) {
 	r.Helper()
 	var tasks errgroup.Group
 	tasks.Go(func() error {
@@ -50,11 +51,13 @@ func (r *rig) echo(client, server *Conn, want []byte, meanwhile func()) {
 		}
 		return client.CloseWrite()
 	})
-	start := make([]byte, 1000)
-	_, err := io.ReadFull(client, start)
-	r.ok(err)
-	meanwhile()
-	r.ok(r.rest(client, want[len(start):]))
+	rest := want
+	for _, event := range events {
+		r.ok(r.rest(io.LimitReader(client, window/2), rest[:window/2]))
+		rest = rest[window/2:]
+		event()
+	}
+	r.ok(r.rest(client, rest))
 	r.ok(tasks.Wait())
 }
 
@@ -63,7 +66,7 @@ func TestBytesPassABadNetworkUntilHalfClose(t *testing.T) {
 	l, from := r.listen(r.node("1.1.1")), r.node("1.2.1")
 	r.SetFaults(midplanetest.Faults{Loss: 0.03, Duplication: 0.03, Reordering: 0.03, Jitter: time.Millisecond})
 	client, server := r.pair(from, "1.1.1", l)
-	r.echo(client, server, noise(2*window), func() {})
+	r.echo(client, server, noise(2*window))
 	_, err := client.Write([]byte("more"))
 	r.fails(err, syscall.EPIPE, "->1.1.1:service")
 }
@@ -123,12 +126,7 @@ func TestNoByteIsLostOrRepeatedAsDaemonsRestart(t *testing.T) {
 	r := newRig(t)
 	a, b := r.daemon("1.1.1"), r.daemon("1.2.1")
 	client, server := r.pair(b.client, "1.1", r.listen(a.client))
-	r.echo(client, server, noise(3*window), func() {
-		for _, d := range []*daemon{a, b} {
-			d.stop()
-			d.start()
-		}
-	})
+	r.echo(client, server, noise(5*window), a.restart, b.restart, a.kill, b.kill)
 }
 
 func TestAMessageThatComesAgainIsReadOnce(t *testing.T) {

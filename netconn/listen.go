@@ -49,7 +49,9 @@ func (l *listener) serve() {
 		switch {
 		case m.Request:
 			reply, failure := l.answer(m)
-			_ = l.service.Reply(l.life, m, reply, failure) // the dialer is told that it has none
+			if l.service.Reply(l.life, m, reply, failure) != nil && l.life.Err() != nil {
+				return // which leaves the hello to another instance
+			}
 		case err != nil && !midplane.IsNotice(err):
 			l.end(err)
 		}

@@ -144,7 +144,7 @@ func (c *Conn) receive(ctx context.Context) {
 	n, err := c.in.Receive(ctx, c.batch[:])
 	if n > 0 {
 		err = c.take(c.batch[:n])
-		_ = c.in.Ack(c.batch[n-1]) // the next Receive has the same error
+		err = cmp.Or(c.in.Ack(c.batch[n-1]), err) // a node that has closed meanwhile may have freed the bytes
 	}
 	switch end, ended := errors.AsType[*midplane.EndError](err); {
 	case err == nil || errors.Is(err, ctx.Err()):

@@ -125,6 +125,17 @@ func (d *daemon) start() {
 	}
 }
 
+func (d *daemon) restart() {
+	d.stop()
+	d.start()
+}
+
+// kill is restart with no word to the other cards.
+func (d *daemon) kill() {
+	d.Cut(addr(d.address))
+	d.restart()
+}
+
 // either runs a test on embedded nodes, and on clients of daemons.
 func either(t *testing.T, test func(r *rig, open func(address string) *midplane.Node)) {
 	t.Parallel()
@@ -178,7 +189,7 @@ func (r *rig) write(c *Conn, b []byte) {
 }
 
 // rest reads to the end, expects those bytes, and returns the error unless that is EOF.
-func (r *rig) rest(c *Conn, want []byte) error {
+func (r *rig) rest(c io.Reader, want []byte) error {
 	r.Helper()
 	got, err := io.ReadAll(c)
 	if !bytes.Equal(got, want) {
