@@ -61,8 +61,8 @@ func (c *Conn) release() {
 }
 
 // Close waits until the peer's process has what was written, whether or not it is
-// reading, and so for about a round trip. If that takes over a second, Close returns and
-// the node goes on delivering.
+// reading: normally a round trip, or a few milliseconds. If that takes over a second, Close
+// returns and the node goes on delivering.
 func (c *Conn) Close() error {
 	if c.closed.Swap(true) {
 		return c.failure("close", net.ErrClosed)

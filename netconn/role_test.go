@@ -42,7 +42,7 @@ func TestASwitchoverEndsOnlyTheConnectionsToARole(t *testing.T) {
 func TestATakeoverEndsTheConnectionsToBothRoles(t *testing.T) {
 	r := newRig(t)
 	r.config.ExternalArbiter = true
-	active, standby, from := r.node("1.1.1"), r.node("1.1.2"), r.node("1.2.1")
+	active, standby, from := r.node("1.1.1"), r.node("1.1.2"), r.daemon("1.2.1").client
 	r.ok(active.SetRole(midplane.Active))
 	toActive, _ := r.pair(from, "1.1", r.listen(active))
 	toStandby, _ := r.pair(from, "1.1.standby", r.listen(standby))

@@ -135,7 +135,7 @@ type remoteError struct {
 var sentinels = []error{
 	control.ErrClosed, control.ErrNotActive, control.ErrAddressInUse, control.ErrNameInUse, control.ErrLimit,
 	control.ErrTooLarge, control.ErrSwitchover, control.ErrCorrupt, control.ErrPermission, control.ErrDaemonRestarted,
-	context.Canceled, context.DeadlineExceeded, errors.ErrUnsupported,
+	control.ErrLost, context.Canceled, context.DeadlineExceeded, errors.ErrUnsupported,
 }
 
 func newRemoteError(err error) *remoteError {
