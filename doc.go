@@ -7,10 +7,10 @@
 //
 // [Open] starts a [Node]. From it come two kinds of handle:
 //
-//   - A [Sender], from [Node.NewGroup], [Node.Connect] or [Node.Datagrams],
-//     sends one stream of messages.
+//   - A [Sender], from [Node.Publish], [Node.NewGroup], [Node.Connect] or
+//     [Node.Datagrams], sends one stream of messages.
 //   - A [Receiver], from [Node.Subscribe] or [Node.Listen], receives every
-//     stream sent under its name.
+//     stream sent under its name. [Node.Names] lists those of the whole chassis.
 //
 // Within a stream messages arrive whole, in order and once. A message is
 // consumed when its receiver has finished with it, and a sender keeps it until
