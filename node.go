@@ -50,7 +50,11 @@ func Open(config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newNode(running, ipc.NewServer(running), config.Addr), nil
+	n := newNode(running, ipc.NewServer(running), config.Addr)
+	if err := n.answerCards(); err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
+	return n, nil
 }
 
 func newNode(b backend.Node, r registry, addr Addr) *Node {

@@ -11,6 +11,8 @@ import (
 // Status is a snapshot of a node.
 type Status struct {
 	Addr wire.Addr `json:"addr"`
+	// Time is by the node's own clock, as are those of its events.
+	Time time.Time `json:"time"`
 	Role wire.Role `json:"role"`
 	// Term is the counter of the highest term known for the logical node.
 	Term uint32 `json:"term"`
@@ -18,8 +20,9 @@ type Status struct {
 	// over, because no witness answers either: it may be the one that is cut off.
 	NoWitness bool `json:"no_witness,omitempty"`
 	// Release and Keys are as in a Peer.
-	Release string `json:"release"`
-	Keys    string `json:"keys"`
+	Release  string   `json:"release"`
+	Keys     string   `json:"keys"`
+	Settings Settings `json:"settings"`
 	// Transport is "memory", or "AF_XDP" and the mode, as in "AF_XDP (generic)".
 	Transport string  `json:"transport"`
 	Planes    []Plane `json:"planes"`
@@ -30,6 +33,16 @@ type Status struct {
 	LastEvent uint64 `json:"last_event"`
 	// Counters count frames, and dropped frames by cause, since the start.
 	Counters map[string]uint64 `json:"counters"`
+}
+
+// Settings are the part of a node's configuration that all cards should share.
+type Settings struct {
+	// Arbiter is "election" or "external".
+	Arbiter           string        `json:"arbiter"`
+	LinkTolerance     time.Duration `json:"link_tolerance_ns"`
+	HangTimeout       time.Duration `json:"hang_timeout_ns"`
+	ProbeInterval     time.Duration `json:"probe_interval_ns"`
+	SwitchoverTimeout time.Duration `json:"switchover_timeout_ns"`
 }
 
 // A Plane is one of a node's interfaces.
@@ -155,7 +168,7 @@ const (
 	CarrierChanged   EventKind = "carrier"
 	DuplicateAddress EventKind = "duplicate-address"
 	ForeignKey       EventKind = "foreign-key"
-	// A client adds these to its daemon's events.
+	// A client adds these to its daemon's events, and so does whoever follows another card's.
 	DaemonLost EventKind = "daemon-lost"
 	DaemonBack EventKind = "daemon-back"
 )

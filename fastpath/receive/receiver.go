@@ -26,6 +26,14 @@ type nameKey struct {
 	group bool
 }
 
+// count leaves the listener that every node has out of its applications' limit.
+func (k nameKey) count() int {
+	if k == (nameKey{name: control.InspectService}) {
+		return 0
+	}
+	return 1
+}
+
 // A name is an instance of a service, or a group's subscribers. Memory is charged to it.
 type name struct {
 	receivers []*Receiver
@@ -108,7 +116,7 @@ func (side *Side) claim(spec *control.ReceiverSpec) (*name, error) {
 	if !control.Private(spec.Name) {
 		n.listing = side.Slow.List(listing)
 	}
-	side.names[key], side.nameCount = append(side.names[key], n), side.nameCount+1
+	side.names[key], side.nameCount = append(side.names[key], n), side.nameCount+key.count()
 	return n, nil
 }
 
@@ -116,7 +124,7 @@ func (side *Side) release(key nameKey, n *name) {
 	if side.names[key] = control.Without(side.names[key], n); len(side.names[key]) == 0 {
 		delete(side.names, key)
 	}
-	if side.nameCount--; n.listing.Name != "" {
+	if side.nameCount -= key.count(); n.listing.Name != "" {
 		side.Slow.Unlist(n.listing)
 	}
 }

@@ -63,7 +63,9 @@ func (s *Sender) announce(l *loss, receiver wire.Addr) (state uint32) {
 	if !l.upTo(s.framer.nextID).Empty() {
 		state = control.StateLossy
 	}
-	s.side.Counters.MessagesLost += l.count
+	if l.count > 0 && !control.Unobserved(s.spec.Name) {
+		s.side.Counters.MessagesLost += l.count
+	}
 	switch l.count = 0; {
 	case l.untold.Empty():
 	case l.telling.Due(s.side.Now, time.Second, time.Minute) || s.phase == ended:

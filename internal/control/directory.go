@@ -75,7 +75,7 @@ func (p *Peer) Can(ability wire.Abilities) bool { return p.Abilities&ability != 
 
 // Describe returns the peer's release and its keys, for people.
 func (p *Peer) Describe() (release, keys string) {
-	return cmp.Or(p.Release, "0.1.0"), strings.Trim(fmt.Sprintf("%08x", p.Keys), "[]")
+	return cmp.Or(p.Release, FirstRelease), strings.Trim(fmt.Sprintf("%08x", p.Keys), "[]")
 }
 
 // Accept reports whether an authentic frame outside any stream is the newest of

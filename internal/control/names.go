@@ -14,6 +14,14 @@ const PrivatePrefix = "midplane/"
 // Private reports whether a name is kept out of the directory.
 func Private(name string) bool { return strings.HasPrefix(name, PrivatePrefix) }
 
+// InspectService is where a node takes other cards' questions about itself. The names
+// that the answers go to begin with it too.
+const InspectService = PrivatePrefix + "inspect"
+
+// Unobserved reports whether a name serves only to look at a node, and so is left out
+// of all that there is to see.
+func Unobserved(name string) bool { return strings.HasPrefix(name, InspectService) }
+
 // Names are one incarnation's part of the directory. They count only while it is up.
 type Names struct {
 	// Version is that of the last change that is here, and Announced what the

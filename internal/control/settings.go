@@ -4,11 +4,15 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/wire"
 )
 
 // Release is the version of this code, as hellos tell it.
 const Release = "0.2.0-dev"
+
+// FirstRelease is that of a card whose hellos tell none.
+const FirstRelease = "0.1.0"
 
 // Limits that no setting changes.
 const (
@@ -55,6 +59,18 @@ func (s Settings) WithDefaults() Settings {
 	s.SharedFrames = cmp.Or(s.SharedFrames, 2560)
 	s.MessageMemory = cmp.Or(s.MessageMemory, 72<<20)
 	return s
+}
+
+// Describe returns the settings that all cards should share.
+func (s *Settings) Describe() inspect.Settings {
+	d := inspect.Settings{
+		Arbiter: "election", LinkTolerance: s.LinkTolerance, HangTimeout: s.HangTimeout,
+		ProbeInterval: s.ProbeInterval, SwitchoverTimeout: s.SwitchoverTimeout,
+	}
+	if s.ExternalArbiter {
+		d.Arbiter = "external"
+	}
+	return d
 }
 
 // SendFrames returns how many frames a node may have in use for sending.

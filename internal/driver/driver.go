@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -181,7 +182,7 @@ func query[T any](d *Driver, f func(*engine.Engine) T) (result T, err error) {
 func (d *Driver) Status() (inspect.Status, error) {
 	return query(d, func(e *engine.Engine) inspect.Status {
 		status := e.Status()
-		status.LastEvent = d.events.last
+		status.LastEvent, status.Time = d.events.last, time.Now()
 		d.attachment.Describe(&status)
 		return status
 	})
@@ -196,7 +197,7 @@ func (d *Driver) Peers() ([]inspect.Peer, error) {
 func (d *Driver) Streams() ([]inspect.Stream, error) {
 	return query(d, func(e *engine.Engine) []inspect.Stream {
 		e.Fast.Collect()
-		return e.Fast.Streams()
+		return slices.DeleteFunc(e.Fast.Streams(), func(s inspect.Stream) bool { return control.Unobserved(s.Name) })
 	})
 }
 

@@ -27,6 +27,9 @@ type eventLog struct {
 type host Driver
 
 func (h *host) Event(event inspect.Event) {
+	if control.Unobserved(event.Stream) {
+		return
+	}
 	log := &h.events
 	if log.recent.Len() == maxEvents {
 		log.recent.Pop()

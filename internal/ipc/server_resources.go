@@ -84,7 +84,7 @@ func (s *serverConn) appendHandles(handles []inspect.Handle) []inspect.Handle {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, res := range slices.SortedFunc(maps.Values(s.bySlot), func(a, b *resource) int { return cmp.Compare(a.number, b.number) }) {
-		if res.handle.Name != "" {
+		if res.handle.Name != "" && !control.Unobserved(res.handle.Name) {
 			handles = append(handles, res.handle)
 		}
 	}
