@@ -26,7 +26,8 @@ func labCommand() *cobra.Command {
 	cmd := parent("lab", `Run a chassis of daemons in network namespaces
 
 It needs root, and touches none of the machine's own interfaces.`,
-		labUpCommand(lab), labStatusCommand(lab), labExecCommand(lab), labFaultCommand(lab),
+		labUpCommand(lab), labStatusCommand(lab), labExecCommand(lab), labFaultCommand(lab), labAddCommand(lab),
+		labCardCommand("remove", "Pull a card out, and kill all that runs on it", func(card midplane.Addr) error { return lab.Remove(card) }),
 		labCardCommand("start", "Start a card's daemon", func(card midplane.Addr) error { return lab.Start(card) }),
 		command("down", "Take the lab down, with all that runs on it", 0, 0, func(*cobra.Command, []string) error { return lab.Down() }))
 	for _, verb := range []struct {
@@ -56,6 +57,24 @@ func labCardCommand(name, help string, do func(card midplane.Addr) error) *cobra
 	})
 }
 
+func labAddCommand(lab *playground.Lab) *cobra.Command {
+	var bare bool
+	cmd := labCardCommand("add", `Plug in a new card
+
+It gets the lab's key, planes and MTU, and a daemon with the same flags as the others.`, func(card midplane.Addr) error {
+		if !card.IsProcessor() {
+			return notACard(card)
+		}
+		return lab.Add(card, bare)
+	})
+	cmd.Flags().BoolVar(&bare, "bare", false, "start no daemon, as in a lab that is bare")
+	return cmd
+}
+
+func notACard(addr midplane.Addr) error {
+	return misuse("%v cannot be a card: each needs its own address, such as 1.2.1", addr)
+}
+
 func labUpCommand(lab *playground.Lab) *cobra.Command {
 	var options playground.Options
 	var cards []string
@@ -69,7 +88,7 @@ func labUpCommand(lab *playground.Lab) *cobra.Command {
 		}
 		for i, card := range options.Cards {
 			if !card.IsProcessor() || slices.Contains(options.Cards[:i], card) {
-				return misuse("%v cannot be a card: each needs its own address, such as 1.2.1", card)
+				return notACard(card)
 			}
 		}
 		if options.Dir, err = filepath.Abs(string(*lab)); err != nil {
@@ -142,7 +161,7 @@ func showCards(cmd *cobra.Command, asJSON bool, lab playground.Lab) error {
 	if err != nil {
 		return err
 	}
-	return show(cmd, asJSON, cards, func(cards []playground.CardState) string {
+	return show(cmd, asJSON, append([]playground.CardState{}, cards...), func(cards []playground.CardState) string {
 		var t view.Table
 		t.Row("CARD", "DAEMON", "SOCKET", "LOG")
 		for _, c := range cards {

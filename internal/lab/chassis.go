@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 )
@@ -37,7 +38,7 @@ type Config struct {
 }
 
 // A Chassis is a switch and its cards. Its methods, and those of its cards and
-// cables, are safe for concurrent use until Close.
+// cables, are safe for concurrent use until Close, except those that change Cards.
 type Chassis struct {
 	Cards []*Card
 
@@ -94,9 +95,9 @@ func (c *Chassis) build() error {
 			return fmt.Errorf("add the bridge of plane %d: %w", plane, err)
 		}
 	}
-	for index := range c.config.Cards {
-		if err := c.addCard(index); err != nil {
-			return fmt.Errorf("add card %d: %w", index, err)
+	for range c.config.Cards {
+		if _, err := c.AddCard(); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -113,21 +114,43 @@ func (c *Chassis) addBridge(plane int) error {
 	return c.fabric.LinkSetUp(bridge)
 }
 
-func (c *Chassis) addCard(index int) error {
-	ns, err := newNamespace()
-	if err != nil {
-		return err
+// AddCard plugs in one more card. It has the MAC and IPv4 addresses of the first free slot.
+func (c *Chassis) AddCard() (*Card, error) {
+	card := &Card{chassis: c}
+	for slices.ContainsFunc(c.Cards, func(other *Card) bool { return other.index == card.index }) {
+		card.index++
 	}
-	card := &Card{chassis: c, index: index, namespace: ns}
+	if card.index == maxCards {
+		return nil, fmt.Errorf("the chassis is full, with %d cards", maxCards)
+	}
+	var err error
+	if card.namespace, err = newNamespace(); err != nil {
+		return nil, err
+	}
 	c.Cards = append(c.Cards, card)
 	for plane := range c.config.Planes {
 		cable := &Cable{card: card, plane: plane, fabric: c.fabric}
-		card.Cables = append(card.Cables, cable)
-		if err := cable.create(); err != nil {
-			return err
+		if err = cable.create(); cable.port != nil {
+			card.Cables = append(card.Cables, cable)
+		}
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("add card %d: %w", card.index, err), c.RemoveCard(card))
 		}
 	}
-	return nil
+	return card, nil
+}
+
+// RemoveCard pulls a card out, and lifts the blocks against it, which would meet the
+// next in its slot. The caller ends its processes.
+func (c *Chassis) RemoveCard(card *Card) (err error) {
+	c.Cards = slices.DeleteFunc(c.Cards, func(other *Card) bool { return other == card })
+	for plane, cable := range card.Cables {
+		err = errors.Join(err, cable.Delete())
+		for _, other := range c.Cards {
+			err = errors.Join(err, other.Cables[plane].UnblockFrom(card))
+		}
+	}
+	return errors.Join(err, card.namespace.close())
 }
 
 func (c *Chassis) linkAttrs(name string) netlink.LinkAttrs {
@@ -151,7 +174,7 @@ type Card struct {
 func (c *Card) Do(f func() error) error { return c.namespace.do(f) }
 
 // NamespacePath returns a path by which another process can enter the card's
-// namespace. It is valid until the chassis closes.
+// namespace. It is valid for as long as the card is in the chassis.
 func (c *Card) NamespacePath() string {
 	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), c.namespace.descriptor)
 }

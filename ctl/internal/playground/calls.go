@@ -37,9 +37,10 @@ type Fault struct {
 	From  midplane.Addr // for block
 }
 
-// A Request is the argument of the calls that concern a process.
+// A Request is the argument of the calls that concern a card, or a process on it.
 type Request struct {
 	Card   midplane.Addr
+	Bare   bool
 	PID    int
 	Signal syscall.Signal
 }
@@ -60,6 +61,26 @@ func (h *holder) List(_ Request, states *[]CardState) error {
 	}
 	return nil
 }
+
+func (h *holder) Add(r Request, _ *bool) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if _, err := h.find(r.Card); err == nil {
+		return fmt.Errorf("the lab already has a card %v", r.Card)
+	} else if h.closed {
+		return err
+	}
+	slot, err := h.chassis.AddCard()
+	if err != nil {
+		return err
+	}
+	if err := h.install(slot, r.Card, h.Bare || r.Bare); err != nil {
+		return errors.Join(err, h.remove(h.cards[len(h.cards)-1]))
+	}
+	return nil
+}
+
+func (h *holder) Remove(r Request, _ *bool) error { return h.with(r.Card, h.remove) }
 
 func (h *holder) Enter(r Request, state *CardState) error {
 	return h.with(r.Card, func(c *card) error {

@@ -37,6 +37,14 @@ func (l Lab) Cards() (states []CardState, err error) {
 	return states, err
 }
 
+// Add plugs in a new card. Unless that or the lab is bare, it waits until its daemon answers.
+func (l Lab) Add(card midplane.Addr, bare bool) error {
+	return l.call("Add", Request{Card: card, Bare: bare}, nil)
+}
+
+// Remove kills all that runs on a card, and pulls it out.
+func (l Lab) Remove(card midplane.Addr) error { return l.call("Remove", Request{Card: card}, nil) }
+
 // Start starts a card's daemon, and waits until it answers.
 func (l Lab) Start(card midplane.Addr) error { return l.call("Start", Request{Card: card}, nil) }
 

@@ -43,10 +43,11 @@ type holder struct {
 	Options
 	down context.CancelFunc
 
-	mu     sync.Mutex
-	cards  []*card
-	guests []*os.Process // that entered a card, and must not outlive it
-	closed bool
+	mu      sync.Mutex
+	chassis *lab.Chassis
+	cards   []*card
+	guests  []*os.Process // that entered a card, and must not outlive it
+	closed  bool
 }
 
 // Hold builds a lab, and keeps it while use runs. That must return once ctx has
@@ -57,20 +58,19 @@ func Hold(ctx context.Context, options Options, use func(ctx context.Context) er
 	ctx, h.down = context.WithCancel(ctx)
 	defer h.down()
 
-	chassis, err := lab.New(lab.Config{Cards: len(h.Cards), Planes: h.Planes, MTU: h.MTU})
-	if err != nil {
+	if h.chassis, err = lab.New(lab.Config{Cards: len(h.Cards), Planes: h.Planes, MTU: h.MTU}); err != nil {
 		return err
 	}
 	if err := claimDirectory(h.Dir); err != nil {
-		return errors.Join(err, chassis.Close())
+		return errors.Join(err, h.chassis.Close())
 	}
-	defer func() { err = errors.Join(err, h.dismantle(chassis)) }()
+	defer func() { err = errors.Join(err, h.dismantle()) }()
 	listener, err := net.Listen("unix", filepath.Join(h.Dir, holderSocket))
 	if err != nil {
 		return fmt.Errorf("%w; choose a shorter --dir", err)
 	}
 	server := rpc.NewServer()
-	if err := errors.Join(server.RegisterName(service, h), h.powerUp(chassis)); err != nil {
+	if err := errors.Join(server.RegisterName(service, h), h.powerUp()); err != nil {
 		return err
 	}
 	go func() {
@@ -102,26 +102,38 @@ func claimDirectory(dir string) error {
 }
 
 // powerUp starts the daemons in order, so that the first of two mates is active.
-func (h *holder) powerUp(chassis *lab.Chassis) error {
+func (h *holder) powerUp() error {
 	if err := midplane.WriteKeyFile(filepath.Join(h.Dir, keyFile), midplane.NewKey()); err != nil {
 		return err
 	}
 	for i, addr := range h.Cards {
-		c := &card{Card: chassis.Cards[i], addr: addr, files: filepath.Join(h.Dir, addr.String())}
-		h.cards = append(h.cards, c)
-		if err := c.writeConfig(); err != nil {
+		if err := h.install(h.chassis.Cards[i], addr, h.Bare); err != nil {
 			return err
-		}
-		if !h.Bare {
-			if err := c.start(h.Daemon); err != nil {
-				return err
-			}
 		}
 	}
 	return nil
 }
 
-func (h *holder) dismantle(chassis *lab.Chassis) error {
+// install gives a card its address and, unless it is to be bare, a daemon.
+func (h *holder) install(slot *lab.Card, addr midplane.Addr, bare bool) error {
+	c := &card{Card: slot, addr: addr, files: filepath.Join(h.Dir, addr.String())}
+	h.cards = append(h.cards, c)
+	if err := c.writeConfig(); err != nil || bare {
+		return err
+	}
+	return c.start(h.Daemon)
+}
+
+// remove leaves only the card's log.
+func (h *holder) remove(c *card) error {
+	h.cards = slices.DeleteFunc(h.cards, func(other *card) bool { return other == c })
+	if c.killResidents(); c.daemon != nil {
+		<-c.exited
+	}
+	return errors.Join(h.chassis.RemoveCard(c.Card), os.RemoveAll(c.configFile()), os.RemoveAll(c.socket()), os.RemoveAll(c.socket()+".critical"))
+}
+
+func (h *holder) dismantle() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.closed = true
@@ -131,7 +143,7 @@ func (h *holder) dismantle(chassis *lab.Chassis) error {
 	for _, c := range h.cards {
 		c.killResidents()
 	}
-	err := chassis.Close()
+	err := h.chassis.Close()
 	for _, c := range h.cards {
 		if c.daemon != nil {
 			<-c.exited
@@ -152,12 +164,15 @@ func (h *holder) with(addr midplane.Addr, f func(*card) error) error {
 }
 
 func (h *holder) find(addr midplane.Addr) (*card, error) {
-	i := slices.Index(h.Cards, addr)
-	switch {
-	case h.closed:
+	if h.closed {
 		return nil, errors.New("the lab is going down")
-	case i < 0:
-		return nil, fmt.Errorf("the lab has no card %v, only %v", addr, h.Cards)
 	}
-	return h.cards[i], nil
+	var others []midplane.Addr
+	for _, c := range h.cards {
+		if c.addr == addr {
+			return c, nil
+		}
+		others = append(others, c.addr)
+	}
+	return nil, fmt.Errorf("the lab has no card %v, only %v", addr, others)
 }
