@@ -12,6 +12,7 @@ import (
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/ctl/internal/config"
 	"github.com/midplane-net/midplane/ctl/internal/daemon"
+	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/wire"
 	"github.com/midplane-net/midplane/xdp"
 )
@@ -26,6 +27,19 @@ Only the file's owner can read it. Every card of a chassis needs a copy.`, 1, 1,
 				return fmt.Errorf("%s exists, and a key is never overwritten: choose another name", args[0])
 			}
 			return err
+		})
+}
+
+func fingerprintCommand() *cobra.Command {
+	return command("fingerprint FILE", `Print the fingerprint of a key file
+
+It is what status and peers show of a card's keys, and reveals nothing of the key.`, 1, 1,
+		func(cmd *cobra.Command, args []string) error {
+			key, err := midplane.ReadKeyFile(args[0])
+			if err != nil {
+				return err
+			}
+			return output(cmd, fmt.Sprintf("%08x\n", wire.Fingerprints([]wire.Key{key})[0]))
 		})
 }
 
@@ -123,10 +137,11 @@ func pinCommand(use, help string, apply func(xdp.Config) error, flags ...string)
 
 func versionCommand() *cobra.Command {
 	return command("version", "Print the version", 0, 0, func(cmd *cobra.Command, _ []string) error {
-		version := "unknown"
-		if build, ok := debug.ReadBuildInfo(); ok {
-			version = build.Main.Version
+		build := "unknown"
+		if info, ok := debug.ReadBuildInfo(); ok {
+			build = info.Main.Version
 		}
-		return output(cmd, fmt.Sprintf("midplanectl %s, wire format %d, %s %s/%s\n", version, wire.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH))
+		return output(cmd, fmt.Sprintf("midplanectl v%s, wire format %d, %s %s/%s, build %s\n",
+			control.Release, wire.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH, build))
 	})
 }

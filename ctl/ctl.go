@@ -55,7 +55,7 @@ func rootCommand() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Run a card:", []*cobra.Command{keygenCommand(), runCommand(), configCommand(), loadCommand(), unloadCommand()}},
+		{"Run a card:", []*cobra.Command{keygenCommand(), fingerprintCommand(), runCommand(), configCommand(), loadCommand(), unloadCommand()}},
 		{"Send and receive:", []*cobra.Command{pubCommand(), subCommand(), sendCommand(), recvCommand(), pingCommand()}},
 		{"Request and reply:", []*cobra.Command{askCommand(), callCommand(), answerCommand()}},
 		{"Intervene:", []*cobra.Command{switchoverCommand(), roleCommand(), evictCommand()}},

@@ -2,30 +2,30 @@ package ctl
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/midplane-net/midplane"
-	"github.com/midplane-net/midplane/ctl/internal/config"
-	"github.com/midplane-net/midplane/ctl/internal/doctor"
+	"github.com/midplane-net/midplane/ctl/internal/survey"
 	"github.com/midplane-net/midplane/ctl/internal/view"
 )
 
 func statusCommand() *cobra.Command {
-	return reportCommand("status", "Show this processor's role, planes and counters", (*midplane.Node).Status, view.Status)
+	return reportCommand("status", `Show this processor's role, version, keys, planes and counters
+
+With --all each card has one row, and --json has the rest.`, midplane.Card.Status, view.Status, view.Summary)
 }
 
 func peersCommand() *cobra.Command {
-	return reportCommand("peers", "List the other processors of the chassis", list((*midplane.Node).Peers), view.Peers)
+	return reportCommand("peers", `List the other processors of the chassis
+
+KEYS are the fingerprints of the keys that each accepts. It sends with the first.`, list(midplane.Card.Peers), nil, view.Peers)
 }
 
 func clientsCommand() *cobra.Command {
-	return reportCommand("clients", "List the processes that use this card's daemon", list((*midplane.Node).Clients), view.Clients)
+	return reportCommand("clients", "List the processes that use this card's daemon", list(midplane.Card.Clients), nil, view.Clients)
 }
 
 func streamsCommand() *cobra.Command {
@@ -33,55 +33,44 @@ func streamsCommand() *cobra.Command {
 
 There is a row for each receiver. SENT, RECEIVED and CONSUMED are the ids of the
 last messages to get that far. PID is the receiving process, on the card that TO
-names. OLDEST is the age of the oldest message not yet consumed.`, list((*midplane.Node).Streams), view.Streams)
+names. OLDEST is the age of the oldest message not yet consumed.`, list(midplane.Card.Streams), nil, view.Streams)
 }
 
-func reportCommand[T any](use, help string, ask func(*midplane.Node) (T, error), table func(T) string) *cobra.Command {
+// reportCommand shows what cards answer as rows, or that of one card in full if it can.
+func reportCommand[T any](name, help string, ask survey.Question[T], inFull func(T) string, rows func(T) *view.Table) *cobra.Command {
+	var cards scope
 	var asJSON bool
-	return jsonFlag(clientCommand(use, help, 0, 0, func(cmd *cobra.Command, _ []string, node *midplane.Node) error {
-		report, err := ask(node)
-		if err != nil {
+	if inFull == nil {
+		inFull = func(report T) string { return rows(report).String() }
+	}
+	return cards.addFlags(jsonFlag(clientCommand(name, help, 0, 0, func(cmd *cobra.Command, _ []string, node *midplane.Node) error {
+		results, err := look(cmd.Context(), &cards, node, ask)
+		switch {
+		case err != nil:
 			return err
+		case !cards.all:
+			return show(cmd, asJSON, results[0].Answer, inFull)
 		}
-		return show(cmd, asJSON, report, table)
-	}), &asJSON)
+		var table view.Table
+		var objects []map[string]any
+		for _, r := range results {
+			if r.Err != nil {
+				objects = append(objects, map[string]any{"card": r.Card, "error": r.Err.Error()})
+				continue
+			}
+			objects = append(objects, map[string]any{"card": r.Card, name: r.Answer})
+			table.AddCard(r.Card, rows(r.Answer))
+		}
+		return errors.Join(show(cmd, asJSON, objects, func([]map[string]any) string { return table.String() }), results.Err())
+	}), &asJSON))
 }
 
 // list makes an empty answer [] in JSON, and never null.
-func list[T any](ask func(*midplane.Node) ([]T, error)) func(*midplane.Node) ([]T, error) {
-	return func(node *midplane.Node) ([]T, error) {
-		items, err := ask(node)
+func list[T any](ask survey.Question[[]T]) survey.Question[[]T] {
+	return func(card midplane.Card, ctx context.Context) ([]T, error) {
+		items, err := ask(card, ctx)
 		return append([]T{}, items...), err
 	}
-}
-
-func eventsCommand() *cobra.Command {
-	var asJSON, follow bool
-	cmd := clientCommand("events", `Show what has happened lately, and why
-
-With --json each event is one line.`, 0, 0, func(cmd *cobra.Command, _ []string, node *midplane.Node) error {
-		if !asJSON {
-			if err := output(cmd, view.EventHeading); err != nil {
-				return err
-			}
-		}
-		encoder := json.NewEncoder(cmd.OutOrStdout())
-		for event, err := range node.Events(cmd.Context(), follow) {
-			switch {
-			case err != nil:
-			case asJSON:
-				err = encoder.Encode(event)
-			default:
-				err = output(cmd, view.Event(event))
-			}
-			if err != nil {
-				return untilStopped(cmd.Context(), err)
-			}
-		}
-		return nil
-	})
-	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "then wait for more")
-	return jsonFlag(cmd, &asJSON)
 }
 
 func topCommand() *cobra.Command {
@@ -121,50 +110,12 @@ func sample(ctx context.Context, node *midplane.Node) (s view.Sample, err error)
 	if s.Status, err = node.Status(); err != nil {
 		return s, err
 	}
-	for event, err := range node.Events(ctx, false) {
-		if err != nil {
-			return s, err
-		}
-		s.Events = append(s.Events, event)
+	if s.Events, err = survey.Recent(node.Card(node.Addr()), ctx); err != nil {
+		return s, err
 	}
 	if s.Peers, err = node.Peers(); err != nil {
 		return s, err
 	}
 	s.Streams, err = node.Streams()
 	return s, err
-}
-
-func doctorCommand() *cobra.Command {
-	var source config.Source
-	var asJSON bool
-	cmd := command("doctor", `Find what keeps this card from working
-
-It examines the running daemon. Where there is none, give it the daemon's flags
-or file: it checks the host, and listens to the chassis for a wrong key or a
-duplicate address. It changes nothing, and exits 1 if it finds a problem.`, 0, 0,
-		func(cmd *cobra.Command, _ []string) error {
-			settings, err := loadSettings(&source)
-			if err != nil {
-				return err
-			}
-			findings := doctor.Examine(cmd.Context(), settings, &source)
-			err = show(cmd, asJSON, findings, findingsTable)
-			if problems := slices.DeleteFunc(findings, func(f doctor.Finding) bool { return f.Verdict != doctor.Problem }); len(problems) > 0 {
-				return errors.Join(err, fmt.Errorf("problems found: %d", len(problems)))
-			}
-			return err
-		})
-	source.AddFlags(cmd.Flags(), "iface", "addr", "key", "insecure", "socket", "ethertype", "link-tolerance", "hang-timeout")
-	return jsonFlag(cmd, &asJSON)
-}
-
-func findingsTable(findings []doctor.Finding) string {
-	var t view.Table
-	for _, f := range findings {
-		t.Row(f.Verdict, f.Check, f.Detail)
-		if f.Cure != "" {
-			t.Row(" ", " ", "cure: "+f.Cure)
-		}
-	}
-	return t.String()
 }

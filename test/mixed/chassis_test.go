@@ -58,6 +58,7 @@ func TestMixedChassis(t *testing.T) {
 	}{
 		{"large multicasts", multicastFromAllToAll},
 		{"calls", callFromAllToAll},
+		{"looking at other cards", lookAtAllFromOne},
 		{"planned switchovers", switchThereAndBack},
 		{"replicas", replicateAService},
 		{"survivors", killAPublishingActive},

@@ -29,72 +29,77 @@ const (
 	witnessCure = "bring back its path to any other card; or, if you know that the mate is down, run midplanectl role active"
 	planeCure   = "see the carrier events in midplanectl events"
 	mtuCure     = "give every card and switch port the same MTU"
-
-	// recently is how far back an event still describes the chassis.
-	recently = 5 * time.Minute
 )
 
 func (e *exam) checkDaemon(ctx context.Context, node *midplane.Node) {
-	status, statusErr := node.Status()
-	peers, peersErr := node.Peers()
-	if err := errors.Join(statusErr, peersErr); err != nil {
+	r, err := askForReport(node.Card(node.Addr()), ctx)
+	if err != nil {
 		e.add(Problem, "daemon", "read its log, and restart it", "%v", err)
 		return
 	}
-	switch {
-	case status.NoWitness:
-		e.add(Problem, "daemon", witnessCure, "%v stays %v: its mate is silent, and no witness answers", status.Addr, status.Role)
-	case status.Role == midplane.Active, status.Role == midplane.Standby:
-		e.ok("daemon", "%v is %v in term %d", status.Addr, status.Role, status.Term)
-	default:
-		e.add(Problem, "daemon", "it hears nobody: "+carrierCure, "%v is %v", status.Addr, status.Role)
-	}
-	if strings.Contains(status.Transport, xdp.Generic.String()) {
-		e.ok("driver mode", "%s: any NIC can, and one with native XDP would be faster", status.Transport)
-	} else {
-		e.ok("driver mode", "%s", status.Transport)
-	}
-	for _, plane := range status.Planes {
-		// The daemon may be in another network namespace, with other interfaces.
-		switch iface, err := xdp.Inspect(plane.Interface); {
-		case err == nil && net.HardwareAddr(iface.MAC[:]).String() == plane.MAC:
-			e.checkInterface(plane.Interface, true)
-			if iface.Carrier && !plane.Carrier {
-				e.add(Problem, "plane", planeCure, "%s has a carrier, but the daemon cannot use it", plane.Interface)
-			}
-		case plane.Carrier:
-			e.ok("interface", "%s is up", plane.Interface)
-		default:
-			e.add(Problem, "interface", carrierCure+", and "+planeCure, "%s has no carrier", plane.Interface)
-		}
-	}
-	up := slices.DeleteFunc(slices.Clone(peers), func(p inspect.Peer) bool { return !p.Up })
-	e.checkPeers(status, up)
-	e.checkEvents(ctx, node, up)
+	e.checkReport(r, e.checkOwnPlane)
 }
 
-func (e *exam) checkPeers(status inspect.Status, up []inspect.Peer) {
-	if len(up) == 0 {
+func (e *exam) checkReport(r *report, checkPlane func(inspect.Plane)) {
+	e.checkRole(r)
+	if strings.Contains(r.Transport, xdp.Generic.String()) {
+		e.ok("driver mode", "%s: any NIC can, and one with native XDP would be faster", r.Transport)
+	} else {
+		e.ok("driver mode", "%s", r.Transport)
+	}
+	for _, plane := range r.Planes {
+		checkPlane(plane)
+	}
+	e.checkPeers(r)
+	e.checkEvents(r)
+}
+
+func (e *exam) checkRole(r *report) {
+	switch {
+	case r.NoWitness:
+		e.add(Problem, "daemon", witnessCure, "%v stays %v: its mate is silent, and no witness answers", r.Addr, r.Role)
+	case r.Role == midplane.Active, r.Role == midplane.Standby:
+		e.ok("daemon", "%v is %v in term %d", r.Addr, r.Role, r.Term)
+	default:
+		e.add(Problem, "daemon", "it hears nobody: "+carrierCure, "%v is %v", r.Addr, r.Role)
+	}
+}
+
+func (e *exam) checkOwnPlane(plane inspect.Plane) {
+	// The daemon may be in another network namespace, with other interfaces.
+	iface, err := xdp.Inspect(plane.Interface)
+	if err != nil || net.HardwareAddr(iface.MAC[:]).String() != plane.MAC {
+		e.checkCarrier(plane)
+		return
+	}
+	e.checkInterface(plane.Interface, true)
+	if iface.Carrier && !plane.Carrier {
+		e.add(Problem, "plane", planeCure, "%s has a carrier, but the daemon cannot use it", plane.Interface)
+	}
+}
+
+func (e *exam) checkCarrier(plane inspect.Plane) {
+	if plane.Carrier {
+		e.ok("interface", "%s is up", plane.Interface)
+	} else {
+		e.add(Problem, "interface", carrierCure+", and "+planeCure, "%s has no carrier", plane.Interface)
+	}
+}
+
+func (e *exam) checkPeers(r *report) {
+	if len(r.up) == 0 {
 		e.add(Warning, "peers", aloneCure, "none is up")
 		return
 	}
-	e.ok("peers", "%d up", len(up))
-	mtu := slices.MinFunc(status.Planes, func(a, b inspect.Plane) int { return a.MTU - b.MTU }).MTU
-	for _, peer := range up {
-		if peer.MTU != mtu {
-			e.add(Warning, "mtu", mtuCure, "%v has MTU %d, and this card %d", peer.Addr, peer.MTU, mtu)
+	e.ok("peers", "%d up", len(r.up))
+	for _, peer := range r.up {
+		if peer.MTU != r.mtu() {
+			e.add(Warning, "mtu", mtuCure, "%v has MTU %d, and this card %d", peer.Addr, peer.MTU, r.mtu())
 		}
 	}
 }
 
-func (e *exam) checkEvents(ctx context.Context, node *midplane.Node, up []inspect.Peer) {
-	latest := map[inspect.EventKind]inspect.Event{}
-	for event, err := range node.Events(ctx, false) {
-		cured := event.Kind == inspect.ForeignKey && slices.ContainsFunc(up, func(p inspect.Peer) bool { return p.Addr == event.Addr })
-		if err == nil && !cured && time.Since(event.Time) < recently {
-			latest[event.Kind] = event
-		}
-	}
+func (e *exam) checkEvents(r *report) {
 	for _, c := range []struct {
 		kind              inspect.EventKind
 		check, fine, cure string
@@ -102,12 +107,17 @@ func (e *exam) checkEvents(ctx context.Context, node *midplane.Node, up []inspec
 		{inspect.ForeignKey, "key", "no card has lately used another", keyCure},
 		{inspect.DuplicateAddress, "address", "no card has lately claimed this one", addressCure},
 	} {
-		if event, ok := latest[c.kind]; ok {
-			e.add(Problem, c.check, c.cure, "%v ago, %v: %s", time.Since(event.Time).Round(time.Second), event.Addr, event.Reason)
+		if events := r.lately(c.kind); len(events) > 0 {
+			e.blameEvent(r, c.check, c.cure, events)
 		} else {
 			e.ok(c.check, "%s", c.fine)
 		}
 	}
+}
+
+func (e *exam) blameEvent(r *report, check, cure string, events []inspect.Event) {
+	latest := events[len(events)-1]
+	e.add(Problem, check, cure, "%v ago, %v: %s", r.Time.Sub(latest.Time).Round(time.Second), latest.Addr, latest.Reason)
 }
 
 // A neighbour is a card whose hello was overheard.

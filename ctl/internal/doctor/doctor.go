@@ -1,5 +1,5 @@
 // Package doctor finds what keeps a card from working, and says how to cure it.
-// It changes nothing, and sends nothing.
+// It changes nothing, and sends only questions to other cards.
 package doctor
 
 import (
@@ -25,14 +25,17 @@ const (
 
 // A Finding is the outcome of one check.
 type Finding struct {
-	Check   string  `json:"check"`
-	Verdict Verdict `json:"verdict"`
-	Detail  string  `json:"detail"`
-	Cure    string  `json:"cure,omitempty"`
+	// Card is set where the findings of several stand together.
+	Card    midplane.Addr `json:"card,omitzero"`
+	Check   string        `json:"check"`
+	Verdict Verdict       `json:"verdict"`
+	Detail  string        `json:"detail"`
+	Cure    string        `json:"cure,omitempty"`
 }
 
 type exam struct {
 	settings *config.Settings
+	card     midplane.Addr // that the next findings are about
 	findings []Finding
 }
 
@@ -80,5 +83,5 @@ func Examine(ctx context.Context, settings *config.Settings, source *config.Sour
 func (e *exam) ok(check, format string, args ...any) { e.add(OK, check, "", format, args...) }
 
 func (e *exam) add(verdict Verdict, check, cure, format string, args ...any) {
-	e.findings = append(e.findings, Finding{Check: check, Verdict: verdict, Detail: fmt.Sprintf(format, args...), Cure: cure})
+	e.findings = append(e.findings, Finding{Card: e.card, Check: check, Verdict: verdict, Detail: fmt.Sprintf(format, args...), Cure: cure})
 }

@@ -20,6 +20,11 @@ func Status(s inspect.Status) string {
 	if s.NoWitness {
 		node.Row("no witness", "the mate is silent, and no takeover follows: see midplanectl doctor")
 	}
+	node.Row("version", s.Release)
+	node.Row("keys", s.Keys)
+	node.Row("arbiter", s.Settings.Arbiter)
+	node.Row("timers", fmt.Sprintf("link-tolerance %v, hang-timeout %v, probe-interval %v, switchover-timeout %v",
+		s.Settings.LinkTolerance, s.Settings.HangTimeout, s.Settings.ProbeInterval, s.Settings.SwitchoverTimeout))
 	node.Row("transport", s.Transport)
 	node.Row("frames", fmt.Sprintf("%d free of %d", s.FreeFrames, s.Frames))
 
@@ -40,26 +45,45 @@ func Status(s inspect.Status) string {
 	return node.String() + "\n" + planes.String() + "\n" + counters.String()
 }
 
-// Peers shows one processor a row.
-func Peers(peers []inspect.Peer) string {
-	var t Table
-	t.Row("PEER", "STATE", "ROLE", "TERM", "LINK", "MAC", "MTU", "INCARNATION")
-	for _, p := range peers {
-		t.Row(p.Addr, upOrDown(p.Up), p.Role, p.Term, p.Link, p.MAC, p.MTU, p.Incarnation)
+// Summary shows a node in one row.
+func Summary(s inspect.Status) *Table {
+	var planes []string
+	for _, p := range s.Planes {
+		planes = append(planes, strings.TrimSpace(fmt.Sprint(p.Interface, " ", upOrDown(p.Carrier), " ", p.MTU)))
 	}
-	return t.String()
+	role := s.Role.String()
+	if s.NoWitness {
+		role += ", no witness"
+	}
+	t := new(Table)
+	t.Row("ROLE", "TERM", "VERSION", "KEYS", "TRANSPORT", "PLANES", "REPAIRS", "LOST")
+	t.Row(role, s.Term, s.Release, keys(s.Keys), s.Transport, strings.Join(planes, ", "), s.Counters["repairs"], s.Counters["messages_lost"])
+	return t
+}
+
+// keys makes one word of them, for those who cut columns.
+func keys(fingerprints string) string { return strings.ReplaceAll(fingerprints, " ", ",") }
+
+// Peers shows one processor a row.
+func Peers(peers []inspect.Peer) *Table {
+	t := new(Table)
+	t.Row("PEER", "STATE", "ROLE", "TERM", "LINK", "MAC", "MTU", "INCARNATION", "VERSION", "KEYS")
+	for _, p := range peers {
+		t.Row(p.Addr, upOrDown(p.Up), p.Role, p.Term, p.Link, p.MAC, p.MTU, p.Incarnation, p.Release, keys(p.Keys))
+	}
+	return t
 }
 
 // Streams shows one receiver a row, and under each stream what holds it up.
-func Streams(streams []inspect.Stream) string {
-	var t Table
+func Streams(streams []inspect.Stream) *Table {
+	t := new(Table)
 	t.Row("STREAM", "KIND", "WAY", "FROM", "TO", "PID", "SENT", "RECEIVED", "CONSUMED", "REPAIRS", "OLDEST", "NOTE")
 	for _, s := range streams {
 		way, age := Direction(s.Outgoing), orBlank(s.OldestAge.Round(time.Millisecond))
 		if len(s.Members) == 0 {
 			t.Row(s.Name, s.Kind, way, s.From, orBlank(s.To), "", s.Sent, "", "", "", age, blocked(s.Blocked))
 		}
-		culprit := max(slices.IndexFunc(s.Members, func(m inspect.Member) bool { return blames(s, m) }), 0)
+		culprit := Culprit(s)
 		for i, m := range s.Members {
 			notes := memberNotes(m)
 			if i == culprit && s.Blocked != "" {
@@ -72,13 +96,14 @@ func Streams(streams []inspect.Stream) string {
 			t.Row(s.Name, s.Kind, way, s.From, cmp.Or(m.Addr, s.To), orBlank(m.PID), s.Sent, m.Received, m.Consumed, m.Repairs, oldest, strings.Join(notes, "; "))
 		}
 	}
-	return t.String()
+	return t
 }
 
-// blames reports whether the reason that a stream is blocked names this member.
-// It only chooses the row that shows the reason.
-func blames(s inspect.Stream, m inspect.Member) bool {
-	return strings.HasPrefix(s.Blocked, m.Addr.String()+":") || strings.HasPrefix(s.Blocked, fmt.Sprintf("process %d ", m.PID))
+// Culprit returns the index of the member that a stream's Blocked names, or else zero.
+func Culprit(s inspect.Stream) int {
+	return max(0, slices.IndexFunc(s.Members, func(m inspect.Member) bool {
+		return strings.HasPrefix(s.Blocked, m.Addr.String()+":") || strings.HasPrefix(s.Blocked, fmt.Sprintf("process %d ", m.PID))
+	}))
 }
 
 func blocked(why string) string {
@@ -99,8 +124,8 @@ func memberNotes(m inspect.Member) (notes []string) {
 }
 
 // Clients shows one process a row.
-func Clients(clients []inspect.Client) string {
-	var t Table
+func Clients(clients []inspect.Client) *Table {
+	t := new(Table)
 	t.Row("PID", "UID", "COMMAND", "SENDS", "RECEIVES")
 	for _, c := range clients {
 		names := map[bool][]string{}
@@ -109,7 +134,7 @@ func Clients(clients []inspect.Client) string {
 		}
 		t.Row(c.PID, c.UID, c.Command, strings.Join(names[true], ", "), strings.Join(names[false], ", "))
 	}
-	return t.String()
+	return t
 }
 
 // Events come one at a time, so their columns have fixed widths.

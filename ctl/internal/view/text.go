@@ -46,6 +46,17 @@ func (t *Table) Row(cells ...any) {
 	t.cells.WriteByte('\n')
 }
 
+// AddCard adds the rows of one card's table behind its address. The first gives the heading.
+func (t *Table) AddCard(card fmt.Stringer, its *Table) {
+	heading, rows, _ := strings.Cut(its.cells.String(), "\n")
+	if t.cells.Len() == 0 {
+		t.cells.WriteString("CARD\t" + heading + "\n")
+	}
+	for row := range strings.Lines(rows) {
+		t.cells.WriteString(card.String() + "\t" + row)
+	}
+}
+
 func (t *Table) String() string {
 	var aligned strings.Builder
 	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)

@@ -48,11 +48,11 @@ func Top(before, now Sample) string {
 	slices.SortStableFunc(streams, func(a, b inspect.Stream) int {
 		return cmp.Or(cmp.Compare(min(len(b.Blocked), 1), min(len(a.Blocked), 1)), cmp.Compare(b.OldestAge.Truncate(time.Second), a.OldestAge.Truncate(time.Second)))
 	})
-	b.WriteString(Streams(streams) + "\n" + EventHeading)
+	b.WriteString(Streams(streams).String() + "\n" + EventHeading)
 	for _, e := range now.Events[max(len(now.Events)-recentEvents, 0):] {
 		b.WriteString(Event(e))
 	}
-	return b.String() + "\n" + Peers(now.Peers)
+	return b.String() + "\n" + Peers(now.Peers).String()
 }
 
 // Screen returns what replaces a terminal's content with text. Long lines wrap,
