@@ -11,7 +11,7 @@ import (
 )
 
 // Silence is counted in ticks of the detection timer, not in time, so that a
-// node that was itself paused blames nobody. A tick is a tenth of the tolerance.
+// node that was itself paused blames nobody. A tick is at most a tenth of the tolerance.
 const (
 	keepaliveTicks = 2
 	// breakTicks allows for the keepalive before an outage and the one after, so
@@ -215,6 +215,12 @@ func (ls *links) run() {
 	}
 }
 
+// outlasts reports whether a silence has lasted for so many tenths of the tolerance. Those
+// are more ticks if the hang timeout is the shorter.
+func (ls *links) outlasts(l *link, tenths int) bool {
+	return time.Duration(l.silent)*ls.Tick() >= time.Duration(tenths)*(ls.LinkTolerance/10)
+}
+
 // tick runs the detection timers and the keepalives. It reports whether anyone
 // was heard since the last tick.
 func (ls *links) tick() (anyone bool) {
@@ -229,7 +235,7 @@ func (ls *links) tick() (anyone bool) {
 		default:
 			l.silent++
 		}
-		if peer.Up && (l.silent >= absentTicks || l.silent >= breakTicks && l.state >= accepted) {
+		if peer.Up && (ls.outlasts(l, absentTicks) || ls.outlasts(l, breakTicks) && l.state >= accepted) {
 			ls.lose(peer, "silent")
 		}
 		// A peer with a longer tolerance speaks more rarely unasked.

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
 	"github.com/midplane-net/midplane/wire"
 )
@@ -33,4 +34,16 @@ func TestWatchersAllowTheActiveItsOwnHangTimeout(t *testing.T) {
 			equal(s, "the mate's role after a hang", role, wire.Active)
 		})
 	}
+}
+
+func TestAShorterHangTimeoutLeavesTheLinkToleranceWhole(t *testing.T) {
+	const tolerance = 5 * time.Second
+	s := stage(t, control.Settings{LinkTolerance: tolerance}).boot(lineA, lineB)
+	s.listen(lineB)
+	s.deliver(s.connect(lineA, lineB), 1, 8)
+	s.Card(lineB).Crash()
+	s.run(tolerance)
+	equal(s, "links down within the tolerance", len(s.events(lineA, inspect.LinkDown)), 0)
+	s.run(tolerance / 2)
+	equal(s, "links down after it", len(s.events(lineA, inspect.LinkDown)), 1)
 }
