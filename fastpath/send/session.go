@@ -98,7 +98,9 @@ func (m *member) beginSession(as session) {
 		Ack: s.spec.Ack, AckVersion: wire.AckVersion, Snapshots: s.spec.Snapshots,
 		StallMillis: uint32(min(s.spec.Stall.Milliseconds(), math.MaxUint32)), Origin: s.origin,
 	}
-	m.host.draft(m, &offer)
+	if m.host.draft(m, &offer); m.inSession() {
+		m.reached = math.MaxUint64 // it may have accepted the last offer unheard, and refuse this one
+	}
 	m.session, m.offer, s.epoch = as, offer, max(s.epoch, offer.Epoch)
 	m.progress = progress{
 		received: offer.Frame, arrived: offer.Frame, limit: offer.Frame, missed: offer.Frame, turn: offer.Frame - 1,

@@ -26,7 +26,7 @@ func (s *Sender) audience() audience {
 		if m.inSession() {
 			sessions++
 		}
-		if m.peer != nil && (m.inSession() || m.standIn) {
+		if m.peer != nil && (m.inSession() || m.standIn || m.pinned()) {
 			a.capacity = min(a.capacity, m.peer.MTU-wire.DataOverhead)
 		}
 		if !m.pinned() {

@@ -73,3 +73,33 @@ func TestADaemonMayDieAfterAnyFrame(t *testing.T) {
 		}
 	}
 }
+
+func TestFramesThatAreKeptForAReturningMemberFitItsMTU(t *testing.T) {
+	s := newScene(t, lineA, lineC)
+	small := s.Boot(lineB, wire.MinMTU)
+	s.await(time.Second, s.RolesSettled)
+	s.Exact = true
+	small.Receive(control.ReceiverSpec{Name: "group", Group: true, Returns: true})
+	s.app(lineC, "group", true)
+	p := s.Card(lineA).Publish(groupSpec(lineB, lineC), 0)
+	s.deliver(p, 1, 8)
+	small.StopDaemon()
+	s.run(ms)
+	p.Send(3, full, 0)
+	s.run(ms)
+	s.Boot(lineB, wire.MinMTU).Adopt(small)
+	s.await(5*time.Second, p.Settled)
+}
+
+func TestAnOfferThatIsReplacedMayHaveBeenAccepted(t *testing.T) {
+	s := newScene(t, lineA, lineB, lineC)
+	p, _ := s.group(lineA, groupSpec(lineC))
+	late := s.app(lineB, "group", true)
+	late.Stall(time.Hour)
+	s.Lose = func(f *Frame, _ wire.Addr) bool { return f.Source == lineB && carries[*wire.Ack](f) }
+	p.SetMember(lineB, true)
+	s.run(100 * ms)
+	s.deliver(p, 1, 8) // which it gets, and so refuses the next offer
+	s.run(100 * ms)
+	equal(s, "the last message that may have reached it", p.Report().Members[1].Sent, 2)
+}
