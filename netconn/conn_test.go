@@ -155,11 +155,12 @@ func TestClosedConnectionsLeaveNothingBehind(t *testing.T) {
 		to, from := open("1.1.1"), open("1.2.1")
 		l := r.listen(to)
 		var conns []*Conn
-		for range 10 {
+		r.SetFaults(midplanetest.Faults{Delay: 3 * time.Millisecond}) // so that the two closes cross
+		for range 5 {
 			client, server := r.pair(from, "1.1", l)
-			r.ok(server.Close())
-			r.ok(r.rest(client, nil))
-			r.ok(client.Close())
+			var closing errgroup.Group
+			closing.Go(server.Close)
+			r.ok(errors.Join(client.Close(), closing.Wait()))
 			r.fails(client.Close(), net.ErrClosed, "")
 			conns = append(conns, client, server)
 		}

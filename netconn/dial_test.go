@@ -3,6 +3,7 @@ package netconn
 import (
 	"context"
 	"net"
+	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -18,8 +19,10 @@ func TestADialThatCannotWorkSaysWhy(t *testing.T) {
 	other, err := to.Listen("other")
 	r.ok(err)
 	go func() {
-		for range other.Messages(r.ctx) {
-			continue
+		for _, err := range other.Messages(r.ctx) {
+			if err != nil {
+				return
+			}
 		}
 	}()
 	for _, test := range []struct {
@@ -40,7 +43,7 @@ func TestADialThatCannotWorkSaysWhy(t *testing.T) {
 	briefly, cancel := context.WithTimeout(r.ctx, 20*time.Millisecond)
 	defer cancel()
 	_, err = Dial(briefly, from, addr("1.9"), service)
-	if r.fails(err, context.DeadlineExceeded, "1.9"); !err.(net.Error).Timeout() {
+	if r.fails(err, context.DeadlineExceeded, "1.9"); !os.IsTimeout(err) {
 		t.Errorf("%v is no timeout", err)
 	}
 

@@ -13,10 +13,14 @@ import (
 )
 
 func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func check(err error) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	return value
 }
 
 // A line card asks whichever route processor is active, over HTTP.
@@ -42,16 +46,12 @@ func Example() {
 	client := &http.Client{Transport: &http.Transport{DialContext: dialer.DialContext}}
 	ask := func() {
 		response, err := client.Get("http://1.1/")
-		if err != nil {
-			log.Fatal(err)
-		}
+		check(err)
 		defer func() { _ = response.Body.Close() }()
 		fmt.Printf("%s\n", must(io.ReadAll(response.Body)))
 	}
 	ask()
-	if err := first.Switchover(ctx); err != nil {
-		log.Fatal(err)
-	}
+	check(first.Switchover(ctx))
 	ask()
 	// Output:
 	// hello from 1.1.1

@@ -96,7 +96,7 @@ type daemon struct {
 }
 
 func (r *rig) daemon(address string) *daemon {
-	dir, err := os.MkdirTemp("", "netconn") //nolint:usetesting // a test's own is too long a path for a socket
+	dir, err := os.MkdirTemp("", "netconn") // a test's own is too long a path for a socket
 	r.ok(err)
 	d := &daemon{rig: r, address: address, socket: filepath.Join(dir, "socket")}
 	d.start()
@@ -149,13 +149,20 @@ func either(t *testing.T, test func(r *rig, open func(address string) *midplane.
 	})
 }
 
+// own closes c before the nodes, or once the test is stuck.
+func (r *rig) own(c io.Closer) {
+	closeOnce := sync.OnceFunc(func() { _ = c.Close() }) // the test may have
+	context.AfterFunc(r.ctx, closeOnce)
+	r.Cleanup(closeOnce)
+}
+
 const service = "service"
 
 func (r *rig) listen(node *midplane.Node, options ...midplane.ReceiverOption) net.Listener {
 	r.Helper()
 	l, err := Listen(r.ctx, node, service, options...)
 	r.ok(err)
-	context.AfterFunc(r.ctx, func() { _ = l.Close() })
+	r.own(l)
 	return l
 }
 
@@ -163,7 +170,7 @@ func (r *rig) dial(from *midplane.Node, to string) *Conn {
 	r.Helper()
 	c, err := Dial(r.ctx, from, addr(to), service)
 	r.ok(err)
-	context.AfterFunc(r.ctx, func() { _ = c.Close() })
+	r.own(c)
 	return c
 }
 
@@ -172,7 +179,7 @@ func (r *rig) pair(from *midplane.Node, to string, l net.Listener) (client, serv
 	client = r.dial(from, to)
 	accepted, err := l.Accept()
 	r.ok(err)
-	context.AfterFunc(r.ctx, func() { _ = accepted.Close() })
+	r.own(accepted)
 	return client, accepted.(*Conn)
 }
 

@@ -1,6 +1,7 @@
 package netconn
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -49,9 +50,9 @@ func (c *Conn) takenOver() bool {
 // whileStandby ends a connection to the standby when that becomes active. Its streams
 // would not, if the mate is dead.
 func (c *Conn) whileStandby() {
-	for state := range c.node.WatchRole(c.life) {
-		if state.Role == midplane.Active {
-			c.end(errNotStandby)
+	for state, err := range c.node.WatchRole(c.life) {
+		if err != nil || state.Role == midplane.Active {
+			c.end(cmp.Or(err, errNotStandby))
 		}
 	}
 }
