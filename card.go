@@ -161,15 +161,19 @@ func (c Card) is(p inspect.Peer) bool {
 	return c.addr == p.Addr || c.addr == p.Addr.Node() && p.Role.HoldsTerm() || c.addr == p.Addr.Standby() && p.Role == Standby
 }
 
-// exchange sends a question, and collects its answer.
+// exchange sends a question, and waits for its answer.
 func (c Card) exchange(ctx context.Context, q question) (a answer, _ error) {
 	q.Token = rand.Uint64()
-	pieces, err := c.node.ListenContext(ctx, q.answerService())
+	text, err := json.Marshal(q, lossless)
 	if err != nil {
 		return a, err
 	}
-	defer func() { _ = pieces.Close() }()
-	conn, err := c.node.sendInPieces(ctx, c.addr, control.InspectService, q)
+	answers, err := c.node.ListenContext(ctx, q.answerService())
+	if err != nil {
+		return a, err
+	}
+	defer func() { _ = answers.Close() }()
+	conn, err := c.node.sendAlone(ctx, c.addr, control.InspectService, text)
 	if err != nil {
 		return a, err
 	}
@@ -179,16 +183,13 @@ func (c Card) exchange(ctx context.Context, q question) (a answer, _ error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	c.node.spawn(func() { cancel(conn.Wait(ctx)) })
-	var text []byte
-	for m, err := range pieces.Messages(ctx) {
-		if err != nil {
-			return a, cmp.Or(context.Cause(ctx), err)
+	for m, failure := range answers.Messages(ctx) { // which keeps m valid should the node close
+		if failure != nil {
+			return a, cmp.Or(context.Cause(ctx), failure)
 		}
-		if text = append(text, m.Data...); len(m.Data) < pieceSize {
-			_ = pieces.Ack(m) // it fails only once the node is closed
-			break
-		}
+		err = json.Unmarshal(m.Data, &a, lossless)
+		_ = answers.Ack(m) // it fails only once the node is closed
+		break
 	}
-	err = json.Unmarshal(text, &a, lossless)
 	return a, err
 }

@@ -1,6 +1,7 @@
 package midplane
 
 import (
+	"cmp"
 	"context"
 	jsonv1 "encoding/json"
 	"encoding/json/jsontext"
@@ -15,12 +16,10 @@ import (
 	"github.com/midplane-net/midplane/internal/control"
 )
 
-// Looking at a card is no [Sender.Call]. A reply would wait for a role that is in doubt,
-// or for the message memory that a stall has used up: just when there is most to see.
-// Instead a question, and then its answer, has a connection of its own between the two
-// processors, and goes as JSON in pieces that fit in any frame. A short piece is the last.
+// Looking at a card is no [Sender.Call]: a reply would wait for a role that is in doubt,
+// and could not be told from an application's. Instead a question, and then its answer,
+// is one message of JSON on a connection of its own between the two processors.
 const (
-	pieceSize = 480
 	// maxAnswers are under way at once. Further questions wait in their streams.
 	maxAnswers = 16
 	// eventWait is the longest that a follower holds one of those places.
@@ -88,7 +87,7 @@ func (n *Node) answerCards() error {
 	n.spawn(func() {
 		for m, err := range questions.Messages(n.life) {
 			var q question
-			if err != nil || len(m.Data) >= pieceSize || json.Unmarshal(m.Data, &q, lossless) != nil {
+			if err != nil || json.Unmarshal(m.Data, &q, lossless) != nil {
 				continue
 			}
 			if q.After.Life != life {
@@ -110,10 +109,14 @@ func (n *Node) reply(to Addr, q question) {
 	ctx, cancel := context.WithTimeout(n.life, cardPatience)
 	defer cancel()
 	a, err := n.answer(ctx, q)
-	if err != nil {
-		a = answer{From: n.addr, Failure: err.Error()}
+	var text []byte
+	if err == nil {
+		text, err = json.Marshal(a, lossless)
 	}
-	if conn, err := n.sendInPieces(ctx, to, q.answerService(), a); err == nil {
+	if err = cmp.Or(err, tooLarge(len(text), MaxMessage)); err != nil {
+		text, _ = json.Marshal(answer{From: n.addr, Failure: err.Error()}, lossless) // which has nothing that could fail
+	}
+	if conn, err := n.sendAlone(ctx, to, q.answerService(), text); err == nil {
 		_ = conn.Close()
 	}
 }
@@ -143,12 +146,8 @@ func (n *Node) answer(ctx context.Context, q question) (a answer, err error) {
 	return a, err
 }
 
-// sendInPieces returns the connection that it has sent a value on.
-func (n *Node) sendInPieces(ctx context.Context, to Addr, service string, value any) (*Sender, error) {
-	text, err := json.Marshal(value, lossless)
-	if err != nil {
-		return nil, err
-	}
+// sendAlone returns the connection that it has opened for a message.
+func (n *Node) sendAlone(ctx context.Context, to Addr, service string, message []byte) (*Sender, error) {
 	spec := control.NewSenderSpec(inspect.Connection, service)
 	spec.Target, spec.Roleless, spec.Transient = to, true, true
 	spec.QueueBytes, spec.Stall = control.MinQueue, time.Second
@@ -156,11 +155,9 @@ func (n *Node) sendInPieces(ctx context.Context, to Addr, service string, value 
 	if err != nil {
 		return nil, err
 	}
-	for at := 0; at <= len(text); at += pieceSize {
-		if err := conn.Send(ctx, text[at:min(at+pieceSize, len(text))]); err != nil {
-			conn.closeLater()
-			return nil, err
-		}
+	if err := conn.Send(ctx, message); err != nil {
+		conn.closeLater()
+		return nil, err
 	}
 	return conn, nil
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"iter"
 	"reflect"
-	"slices"
 	"testing"
 
 	"github.com/midplane-net/midplane"
@@ -124,23 +123,6 @@ func TestACardAnswersThroughSwitchoversAndNonsense(t *testing.T) {
 	}
 	stop()
 	r.join()
-}
-
-func TestACardAnswersAnotherThatHasUsedUpItsMemory(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, newMemoryFabric(t))
-	r.config.MessageMemory = midplane.MaxMessage + 1<<20
-	a, b := r.twoCards()
-	r.listen(a)
-	for range 8 {
-		r.ok(r.connect(b, "1.1.1", midplane.WithQueueSize(1<<20), midplane.WithStallTime(1)).Send(r.ctx, make([]byte, 300<<10)))
-	}
-	r.until("another card is shown the wait for memory", func() bool {
-		streams, err := a.Card(b.Addr()).Streams(r.ctx)
-		r.ok(err)
-		return slices.ContainsFunc(streams, func(s inspect.Stream) bool { return s.Blocked == "waiting for message memory" })
-	})
-	r.fabric.(memoryFabric).chassis.Crash(b.Addr())
 }
 
 func TestACardsEventsAreFollowedAcrossARestart(t *testing.T) {
