@@ -49,6 +49,7 @@ func (n *Node) Mirror(ctx context.Context, group string, table Table) error {
 	if err != nil {
 		return err
 	}
+	n.untrack(live) // or closing the node would free the messages that the table is applying
 	defer func() { _ = live.Close() }()
 	m := &mirror{node: n, live: live, stopFetch: func() {}}
 	m.Table, m.Random = table, rand.Uint64

@@ -385,3 +385,19 @@ func TestAMirrorOutlivesDaemons(t *testing.T) {
 		t.Fatalf("the ledger ends at %d", l.last)
 	}
 }
+
+func TestClosingTheNodeLeavesAMirrorItsMessagesInHand(t *testing.T) {
+	onEveryBackend(t, func(r *rig) {
+		a, b := r.twoCards()
+		c, l := r.mirror(b), r.ledger(a, addrs("1.2.1"))
+		r.madeGood(l, c)
+		open := r.shut(&c.gate)
+		r.ok(l.extend(r.ctx, 1))
+		r.awaitHeld(&c.gate)
+		r.ok(b.Close())
+		open()
+		if r.fails(c.wait(), midplane.ErrClosed); c.last.Load() != 1 {
+			r.Errorf("it has applied %d entries", c.last.Load())
+		}
+	})
+}
