@@ -181,14 +181,22 @@ func (card *Card) SetMTU(mtu int) {
 
 // Crash takes the card's power away.
 func (card *Card) Crash() {
+	card.die()
+	card.unplug()
+}
+
+func (card *Card) die() {
 	c := card.chassis
 	c.tracef("%v crashes", card.Addr)
 	card.dead = true
 	c.cancel(&card.alarm)
+	c.cards = slices.DeleteFunc(c.cards, func(other *Card) bool { return other == card })
+}
+
+func (card *Card) unplug() {
 	for _, nic := range card.NICs {
 		nic.Unplug()
 	}
-	c.cards = slices.DeleteFunc(c.cards, func(other *Card) bool { return other == card })
 }
 
 // An Outcome is what came of a switchover.

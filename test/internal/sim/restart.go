@@ -9,6 +9,9 @@ import (
 	"github.com/midplane-net/midplane/ring"
 )
 
+// lastWords is how long the NICs of a daemon that stops may take over its last frames.
+const lastWords = 200 * time.Microsecond
+
 // StopDaemon ends the card in an orderly way, as far as its applications let it.
 func (card *Card) StopDaemon() {
 	card.Do(func() {
@@ -29,7 +32,8 @@ func (card *Card) StopDaemon() {
 		}
 		card.SayGoodbye()
 	})
-	card.Crash()
+	card.die()
+	card.chassis.After(lastWords, card.unplug)
 }
 
 // Adopt has the applications that outlive their daemon go on with this card, as
@@ -109,7 +113,7 @@ func (r *run) restartDaemon() {
 		if !r.Exact {
 			away = r.outage()
 		}
-		r.lasting(away, func() { r.bootAfter(card.Addr, card) })
+		r.lasting(lastWords+away, func() { r.bootAfter(card.Addr, card) })
 	}
 	if r.fuse = (fuse{r.rand.IntN(8), strike, func(from *Card, _ *Frame) bool { return from == card }}); r.fuse.frames == 0 {
 		strike()
