@@ -37,10 +37,13 @@ func (s *stream) stallTime() time.Duration {
 
 // join begins a session.
 func (s *stream) join(n *name, j *wire.Join) {
-	if j.Group == 0 {
+	switch {
+	case j.Group == 0:
 		s.resume(j)
-	} else {
+	case s.name == nil: // it is new here, so an earlier daemon may have had all that was sent
 		s.seen = j.Sent
+	default:
+		s.seen = max(s.seen, s.furthest, s.whole())
 	}
 	if s.session = flowing; j.Replays() {
 		s.session = unconfirmed

@@ -119,6 +119,9 @@ func (g *group) draft(m *member, offer *wire.Join) {
 			offer.FrameFirst = g.replay.at(m.received).first
 		}
 	}
+	if offer.Start < g.inherited { // which an earlier life may have sent it
+		offer.Sent = max(offer.Sent, g.inherited)
+	}
 	g.noteAbsence(m) // while its marks still say what it has missed
 }
 

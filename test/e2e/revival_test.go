@@ -249,3 +249,27 @@ func TestAConnectionWithoutHoldEndsWithItsListener(t *testing.T) {
 	r.ok(listener.Close())
 	r.fails(conn.Wait(r.ctx), midplane.ErrLost, "gone")
 }
+
+// Only the next life's offer, or the subscriber's own daemon, can know that it was seen.
+func TestARevivedGroupFlagsWhatAnEarlierSubscriberHad(t *testing.T) {
+	t.Parallel()
+	for name, restart := range map[string]func(*rig, *daemon) *daemon{"in the same daemon": func(_ *rig, d *daemon) *daemon { return d }, "in another": restarts["killed"]} {
+		t.Run(name, func(t *testing.T) {
+			r := patientRig(t)
+			a, b := r.twoCards()
+			source, sink := r.share(a), r.share(b)
+			group, earlier := r.group(r.client(source), addrs("1.2.1")), r.subscribe(r.client(sink))
+			r.send(group.Sender, 1, 1)
+			r.hold(earlier, 1)
+			r.fabric.(memoryFabric).chassis.Crash(source.Addr())
+			source.stop() // first, or closing would wait for the message in hand
+			r.ok(errors.Join(source.Close(), earlier.Close()))
+			later := r.subscribe(r.client(restart(r, sink)))
+			r.revive(source)
+			m := r.hold(later, 1)[0]
+			if r.ok(later.Ack(m)); m.ID != 1 || !m.Repeat {
+				r.Errorf("got %+v, want message 1 as a repeat", m)
+			}
+		})
+	}
+}
