@@ -21,8 +21,9 @@ var tolerance = flag.Duration("tolerance", 20*time.Second, "the daemons' link to
 // A shelf is a lab of single cards with daemons, whose application is the test itself.
 type shelf struct {
 	*rig.Lab
-	cards   []string
-	daemons map[string]*rig.Process
+	cards       []string
+	daemons     map[string]*rig.Process
+	hangTimeout time.Duration
 
 	ctx   context.Context // ends with the first task that fails
 	fail  context.CancelCauseFunc
@@ -30,7 +31,7 @@ type shelf struct {
 }
 
 func newShelf(t *testing.T, size int) *shelf {
-	s := &shelf{daemons: map[string]*rig.Process{}}
+	s := &shelf{daemons: map[string]*rig.Process{}, hangTimeout: 3 * time.Second}
 	for node := range size {
 		s.cards = append(s.cards, fmt.Sprintf("1.%d.1", node+1))
 	}
@@ -41,7 +42,7 @@ func newShelf(t *testing.T, size int) *shelf {
 
 func (s *shelf) start(cards ...string) {
 	for _, card := range cards {
-		s.daemons[card] = s.Daemon(card, fmt.Sprint("--link-tolerance=", *tolerance), fmt.Sprint("--hang-timeout=", min(*tolerance, 3*time.Second)))
+		s.daemons[card] = s.Daemon(card, fmt.Sprint("--link-tolerance=", *tolerance), fmt.Sprint("--hang-timeout=", min(*tolerance, s.hangTimeout)))
 	}
 }
 

@@ -25,6 +25,7 @@ const namesPerCard = 100
 
 func TestEveryCardHasTheWholeDirectory(t *testing.T) {
 	s := newShelf(t, max(*cardCount, 2))
+	s.hangTimeout = time.Second // the default, which sets the period of hellos
 	early, late := s.cards[:len(s.cards)-1], s.cards[len(s.cards)-1]
 	var nodes []*midplane.Node
 	s.start(early...)
@@ -104,7 +105,7 @@ func (s *shelf) checkSilence(card string, node *midplane.Node) {
 	s.until("a round of hellos with no names in it", func() bool {
 		frames := capture.Stdout.String()
 		settled = len(frames)
-		return strings.Count(frames[max(strings.LastIndex(frames, record), 0):], " hello ") > 2*len(s.cards)
+		return strings.Count(frames[max(strings.LastIndex(frames, record), 0):], " hello ") > len(s.cards)
 	})
 	time.Sleep(*idleTime)
 	if frames := capture.Stdout.String()[settled:]; strings.Contains(frames, record) {
