@@ -86,7 +86,8 @@ func WithStallTime(d time.Duration) Option {
 }
 
 // WithMaxLag has a group drop a member that has not consumed a message this long
-// after it was sent, when another has. By default the slowest sets the pace.
+// after it was sent, when another has. By default the slowest sets the pace. An open
+// group also waits no longer than that for a member to join, or to come back.
 func WithMaxLag(d time.Duration) Option {
 	return func(o *options) {
 		o.only("maximum lag", inspect.Group)

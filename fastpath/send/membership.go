@@ -143,8 +143,12 @@ func (g *group) waiveAbsent() (arriving bool) {
 }
 
 // outwaited reports whether a member has been waited for for that long. One that is
-// busy, as with the end of the last stream, has the stall time.
+// busy, as with the end of the last stream, has the stall time. Otherwise an open
+// group waits no longer than a member may lag.
 func (g *group) outwaited(m *member, patience time.Duration) bool {
+	if g.spec.MaxLag != 0 && g.spec.Open {
+		patience = min(patience, g.spec.MaxLag)
+	}
 	if m.reason == wire.ReasonBusy && m.linked() {
 		patience = max(patience, g.spec.Stall)
 	}
