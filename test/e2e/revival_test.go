@@ -262,14 +262,15 @@ func TestARevivedGroupFlagsWhatAnEarlierSubscriberHad(t *testing.T) {
 			r.send(group.Sender, 1, 1)
 			r.hold(earlier, 1)
 			r.fabric.(memoryFabric).chassis.Crash(source.Addr())
-			source.stop() // first, or closing would wait for the message in hand
-			r.ok(errors.Join(source.Close(), earlier.Close()))
+			r.kill(source)
+			r.ok(earlier.Close())
 			later := r.subscribe(r.client(restart(r, sink)))
 			r.revive(source)
 			m := r.hold(later, 1)[0]
 			if r.ok(later.Ack(m)); m.ID != 1 || !m.Repeat {
 				r.Errorf("got %+v, want message 1 as a repeat", m)
 			}
+			r.ok(group.Close())
 		})
 	}
 }
