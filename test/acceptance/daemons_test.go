@@ -30,7 +30,9 @@ type shelf struct {
 	tasks sync.WaitGroup
 }
 
+// newShelf also lets the test run beside others, since its daemons are patient.
 func newShelf(t *testing.T, size int) *shelf {
+	t.Parallel()
 	s := &shelf{daemons: map[string]*rig.Process{}, hangTimeout: 3 * time.Second}
 	for node := range size {
 		s.cards = append(s.cards, fmt.Sprintf("1.%d.1", node+1))
