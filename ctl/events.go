@@ -2,7 +2,6 @@ package ctl
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -109,7 +108,7 @@ func (r *eventsRun) print(event survey.Event) error {
 	if !r.all {
 		event.Card = 0
 	}
-	return json.NewEncoder(r.cmd.OutOrStdout()).Encode(event)
+	return outputJSON(r.cmd, event, "")
 }
 
 func (r *eventsRun) line(card, text string) error {
