@@ -98,7 +98,7 @@ func TestKillingInstancesLosesNothing(t *testing.T) {
 	caller := s.pump("calls", calls, calling(calls))
 	var sources []*source
 	for range 3 {
-		conn := must(node.Connect(midplane.Any, "jobs"))
+		conn := must(node.Connect(midplane.Any, "jobs", midplane.WithQueueSize(64<<10))) // a short backlog, for the calls to wait behind
 		sources = append(sources, s.pump("a connection", conn, conn.Send))
 	}
 	// busy returns an instance that has a connection, once each connection has a live one.
