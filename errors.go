@@ -128,17 +128,21 @@ func (e *GapError) JoinedLate() bool { return e.First == 1 && e.Reason == joined
 type EndError struct {
 	From   Addr
 	Stream uint64
-	// Died is set unless the sender closed the stream, or gave up its role by plan.
+	// Moved is set if a connection has gone on to another listener, as at a switchover.
+	Moved bool
+	// Died is set if its sender has died or lost its role, or is taken for dead.
 	Died bool
-	// MayReturn is set if the sender is only out of reach, and so taken for dead. Should
-	// it come back the stream goes on, and ends once more.
+	// MayReturn is set if the stream has moved, or is only out of reach. Should it come
+	// back it goes on, and ends once more. So it does if its death is confirmed.
 	MayReturn bool
 }
 
 func (e *EndError) Error() string {
 	switch {
+	case e.Moved:
+		return fmt.Sprintf("midplane: the stream from %v has gone to another listener", e.From)
 	case e.MayReturn:
-		return fmt.Sprintf("midplane: the sender at %v is out of reach", e.From)
+		return fmt.Sprintf("midplane: the stream from %v is out of reach", e.From)
 	case e.Died:
 		return fmt.Sprintf("midplane: the sender at %v died, or lost its role", e.From)
 	}

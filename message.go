@@ -62,7 +62,8 @@ func notice(e *control.Envelope) error {
 	if e.Form == control.Gap {
 		return gapError(e)
 	}
-	return &EndError{From: e.From, Stream: e.Stream, Died: e.Reason != wire.ReasonClosed, MayReturn: !e.Final()}
+	moved := e.Reason == wire.ReasonWrongRole
+	return &EndError{From: e.From, Stream: e.Stream, Moved: moved, Died: e.Reason != wire.ReasonClosed && !moved, MayReturn: !e.Final() || moved}
 }
 
 func gapError(e *control.Envelope) error {

@@ -26,7 +26,7 @@ type Table interface {
 	// bytes. An error ends [Node.Mirror].
 	Apply(message []byte) error
 	// Synced says that the table is the publisher's as of the message with that
-	// id, and stays in step with it until the next Reset.
+	// id, and stays in step with it until the next Reset. It may be said again.
 	Synced(id uint64)
 }
 
@@ -43,7 +43,7 @@ type Table interface {
 // on its logical node's active. One that resumes (see [WithResume]) needs no
 // snapshot. Any other starts the table afresh. Requests and other senders change
 // nothing, and a sender that is ignored is logged by [slog.Default]. A publisher
-// with snapshots displaces one without, and is followed by such only if it resumes.
+// with snapshots displaces one without. The other way round, that must resume.
 func (n *Node) Mirror(ctx context.Context, group string, table Table) error {
 	live, err := n.openReceiver(ctx, control.ReceiverSpec{Name: group, Group: true, Eager: true, Ends: true})
 	if err != nil {

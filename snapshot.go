@@ -35,8 +35,8 @@ type SnapshotSource struct {
 }
 
 // WithSnapshots has a group bring each [Node.Mirror] up to date by unicast,
-// without holding up the other members. A loss that a snapshot has made good is
-// forgiven, and Flush waits for the snapshots under way. The group starts when it
+// without holding up the other members. A snapshot makes good its processor's
+// loss, whoever else subscribes there, and Flush waits for the snapshots under way. The group starts when it
 // is opened, or if it resumes, at Resumed, Send or Flush.
 func WithSnapshots(source SnapshotSource) Option {
 	return func(o *options) { o.snapshots, o.Snapshots = source, rand.Uint64()|1 }

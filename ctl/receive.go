@@ -145,7 +145,7 @@ func (f *flaws) quoted(m *midplane.Message) {
 
 // verdict returns the error of a command whose receiving has ended with err.
 func (f *flaws) verdict(ctx context.Context, err error, what string) error {
-	if end, ok := errors.AsType[*midplane.EndError](err); ok && !end.Died {
+	if end, ok := errors.AsType[*midplane.EndError](err); ok && !end.Died && !end.Moved {
 		err = nil
 	} else if f.untilEnd && errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted before the end of a stream")

@@ -80,7 +80,7 @@ type Join struct {
 	// Instance is the version of the listing of the listener that is preferred.
 	Instance uint32
 	// Subscribers is how many a member had when it, or the sender, restarted. It
-	// refuses the session until it has as many again.
+	// gives them a moment to come back, and they go on where they were.
 	Subscribers uint8
 }
 
@@ -88,6 +88,11 @@ type Join struct {
 type Origin struct {
 	Sender Tag
 	Lane   Lane
+}
+
+func (o *Origin) fields(c *codec) {
+	added(c, &o.Sender, number)
+	added(c, &o.Lane, number)
 }
 
 // ID returns what applications call the stream.
@@ -120,8 +125,7 @@ func (j *Join) fields(c *codec) {
 	number(c, &j.Follows)
 	number(c, &j.Resumed)
 	number(c, &j.Snapshots)
-	added(c, &j.Origin.Sender, number)
-	added(c, &j.Origin.Lane, number)
+	j.Origin.fields(c)
 	added(c, &j.Instance, number)
 	added(c, &j.Subscribers, number)
 }
@@ -180,8 +184,8 @@ type Ack struct {
 	// LateMicros is the longest that the member has allowed for frames that are
 	// overtaken. When it rises, some that it asked for were not lost.
 	LateMicros uint16
-	// Subscribers is how many applications get a group there. Returns is set if they
-	// would all outlive a restart of the member.
+	// Subscribers is how many applications get a group there. Returns is set if all
+	// that get the stream would outlive a restart of the member.
 	Subscribers uint8
 	Returns     bool
 }
@@ -317,6 +321,11 @@ type End struct {
 	Ragged bool
 	// Died is set if it was not the application that closed the stream.
 	Died bool
+	// The rest names a closed stream to a member that may not know its lane, since
+	// either has restarted.
+	Origin Origin
+	Name   string
+	Group  bool
 }
 
 func (e *End) fields(c *codec) {
@@ -325,6 +334,9 @@ func (e *End) fields(c *codec) {
 	number(c, &e.Next)
 	c.flag(&e.Ragged)
 	added(c, &e.Died, (*codec).flag)
+	e.Origin.fields(c)
+	added(c, &e.Name, (*codec).text)
+	added(c, &e.Group, (*codec).flag)
 }
 
 // An Invite says that an application now receives under a name, so that

@@ -47,7 +47,10 @@ var sampleRecords = []struct {
 		&Leave{Session: sampleSession, Reason: ReasonStalled, Refused: true, Consumed: 0x21, Abandoned: Span{3, 4}},
 		"07 0022" + sessionLayout + "09 01 0000000000000021 0000000000000003 0000000000000004",
 	},
-	{&End{Session: sampleSession, Reason: ReasonClosed, Next: 0x23, Ragged: true, Died: true}, "08 0013" + sessionLayout + "0f 0000000000000023 01 01"},
+	{
+		&End{Session: sampleSession, Reason: ReasonClosed, Next: 0x23, Ragged: true, Died: true, Origin: Origin{0xaa, 4}, Name: "fib", Group: true},
+		"08 0024" + sessionLayout + "0f 0000000000000023 01 01 00000000000000aa 00000004 03 666962 01",
+	},
 	{&Invite{Name: "fib"}, "09 0004 03 666962"},
 	{&Tail{Lane: 5, Name: "fib", Target: 0x01000203, Term: 7, Clear: true}, "0a 0011 00000005 03 666962 01000203 00000007 01"},
 	{
@@ -124,7 +127,7 @@ func TestWhatANewerVersionAddsIsSkipped(t *testing.T) {
 }
 
 // addedBytes is how much longer each record is than in release 0.1.0.
-var addedBytes = map[RecordType]int{TypeAck: 5, TypeJoin: 17, TypeEnd: 1}
+var addedBytes = map[RecordType]int{TypeAck: 5, TypeJoin: 17, TypeEnd: 18}
 
 func TestARecordThatIsCutShortIsMalformed(t *testing.T) {
 	for _, s := range sampleRecords {

@@ -265,6 +265,10 @@ local layouts = {
 		{ name = "next", type = "uint64", size = 8 },
 		{ name = "ragged", type = "bool", size = 1 },
 		{ name = "died", type = "bool", size = 1, added = true },
+		{ name = "origin.sender", type = "Tag", size = 8, added = true },
+		{ name = "origin.lane", type = "Lane", size = 4, added = true },
+		{ name = "name", type = "string", size = 1, added = true },
+		{ name = "group", type = "bool", size = 1, added = true },
 	},
 	["invite"] = {
 		{ name = "name", type = "string", size = 1 },

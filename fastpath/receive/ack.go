@@ -214,11 +214,11 @@ func (s *stream) consumedByAll() uint64 {
 	return max(mark, s.terms.Start)
 }
 
-// subscribers counts those of a group, and reports whether all outlive their daemon.
+// subscribers counts the applications, and reports whether all outlive their daemon.
 func (s *stream) subscribers() (count uint8, returns bool) {
-	returns = s.isGroup()
+	returns = true
 	for _, f := range s.feeds {
-		if f.attached && s.isGroup() {
+		if f.attached {
 			count, returns = count+1, returns && f.receiver.spec.Returns
 		}
 	}

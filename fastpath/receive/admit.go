@@ -110,10 +110,10 @@ func (side *Side) objection(from *control.Peer, j *wire.Join, s *stream, n *name
 		return wire.ReasonFenced
 	case j.Group == 0 && (!side.serves(j.Target) || j.Target == side.Addr.Node() && j.TargetTerm > side.Self.Status.Term):
 		return wire.ReasonWrongRole
-	case n == nil || len(n.receivers) < int(j.Subscribers):
+	case n == nil || len(n.receivers) < int(j.Subscribers) && side.gathering(n):
 		return wire.ReasonNoReceiver
 	case s != nil:
-		return s.objection()
+		return s.objection(j)
 	case j.Group != 0 && side.unfinished(from, j) || n.clogged():
 		return wire.ReasonBusy
 	case len(side.streams)+side.orphans >= control.MaxStreams && !side.evict():
@@ -122,8 +122,9 @@ func (side *Side) objection(from *control.Peer, j *wire.Join, s *stream, n *name
 	return wire.ReasonNone
 }
 
-// objection refuses another session while applications are busy with the last.
-func (s *stream) objection() wire.Reason {
+// objection refuses another session while applications are busy with the last, unless
+// it goes on from there.
+func (s *stream) objection(j *wire.Join) wire.Reason {
 	switch {
 	case s.session == frozen:
 		return wire.ReasonBusy
@@ -131,7 +132,7 @@ func (s *stream) objection() wire.Reason {
 		if len(s.feeds) > 0 && s.feeds[0].revoked && s.feeds[0].pending > 0 {
 			return wire.ReasonBusy
 		}
-	case len(s.feeds) == 0 || len(s.feeds) < len(s.name.receivers):
+	case j.Subscribers > 0 || len(s.feeds) == 0 || len(s.feeds) < len(s.name.receivers):
 	case slices.ContainsFunc(s.feeds, func(f *feed) bool { return f.mayRejoin() && !f.stalled() }):
 	case s.reason == wire.ReasonStalled || s.reason == wire.ReasonLagging:
 		return s.reason

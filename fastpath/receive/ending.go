@@ -25,16 +25,22 @@ type ending struct {
 // ended takes a sender's word that a session is over.
 func (side *Side) ended(from *control.Peer, e *wire.End) {
 	key, closed := streamKey{from.Incarnation.Tag(), e.Lane}, e.Reason == wire.ReasonClosed
+	s := side.byKey[key]
+	if earlier := side.byOrigin[e.Origin]; s == nil && closed && earlier != nil && earlier.peer.Addr == from.Addr {
+		s = earlier
+	}
+	if s == nil && e.Name != "" && !side.endForgotten(from, e) {
+		return
+	}
 	side.Wire.Send(from, &wire.Leave{Session: e.Session, Reason: wire.ReasonUnknown})
 	if closed {
 		delete(side.inherited, wire.Origin{Sender: key.sender, Lane: key.lane})
 	}
-	s := side.byKey[key]
 	if s == nil || !closed && e.Epoch < s.terms.Epoch {
 		return
 	}
 	// Frames that wait for memory here may have been consumed by the other members.
-	current := e.Epoch == s.terms.Epoch
+	current := e.Epoch == s.terms.Epoch && s.key == key
 	if current && (e.Ragged || closed && s.isGroup() && s.waiting) {
 		s.freeze(e.Reason)
 	}
@@ -47,10 +53,31 @@ func (side *Side) ended(from *control.Peer, e *wire.End) {
 	if s.session.joined() && (current || closed) || closed && s.stillDue() {
 		s.reportEnd(e)
 	}
+	if s.session.joined() && e.Reason == wire.ReasonRemoved {
+		s.tellMoved()
+	}
 	s.leave(e.Reason)
 	if s.owed = false; closed {
 		s.forget(e.Died)
 	}
+}
+
+// endForgotten passes on the end of a stream that only applications can know, from an earlier
+// daemon. It reports whether they have all had time to come back.
+func (side *Side) endForgotten(from *control.Peer, e *wire.End) bool {
+	all := side.names[nameKey{e.Name, e.Group}]
+	if len(all) == 0 || side.gathering(all[0]) {
+		return false
+	}
+	about := control.Envelope{Stream: e.Origin.ID(), Sender: e.Origin.Sender, From: from.Addr, First: e.Next, End: e.Next}
+	for _, n := range all {
+		for _, r := range n.receivers {
+			if r.spec.Returns {
+				r.mark(about, control.End, endReason(e.Died))
+			}
+		}
+	}
+	return true
 }
 
 // stillDue reports whether what the stream has sent since its session is for
@@ -153,22 +180,38 @@ func (s *stream) reportDoubt() {
 func (s *stream) tellLost(reason wire.Reason) {
 	restarting := s.peer.Gone && (!s.durable() || s.side.Now < s.unlinkedAt+s.side.Grace())
 	for _, f := range s.feeds {
-		if !f.endTold && (!restarting || f.receiver.spec.Eager) {
-			f.endTold = true
+		if f.told == wire.ReasonNone && (!restarting || f.receiver.spec.Eager) {
+			f.told = reason
 			f.mark(control.End, reason)
 		}
 	}
 }
 
-// tellOver tells them, last of all, how the stream has ended.
-func (s *stream) tellOver(died bool) {
-	reason := wire.ReasonClosed
-	if died {
-		reason = wire.ReasonDied
-	}
+// tellMoved tells a listener that a connection has gone on to another. That is the last
+// that it hears, since what becomes of the stream there cannot be known here.
+func (s *stream) tellMoved() {
 	for _, f := range s.feeds {
-		f.mark(control.End, reason)
+		if !s.isGroup() && f.told != wire.ReasonWrongRole {
+			f.told = wire.ReasonWrongRole
+			f.mark(control.End, f.told)
+		}
 	}
+}
+
+// tellOver tells the others, last of all, how the stream has ended.
+func (s *stream) tellOver(died bool) {
+	for _, f := range s.feeds {
+		if f.told != wire.ReasonWrongRole {
+			f.mark(control.End, endReason(died))
+		}
+	}
+}
+
+func endReason(died bool) wire.Reason {
+	if died {
+		return wire.ReasonDied
+	}
+	return wire.ReasonClosed
 }
 
 func (s *stream) event(reason string) {

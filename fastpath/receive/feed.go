@@ -22,7 +22,9 @@ type feed struct {
 	attached bool
 	// revoked is set once messages were taken back, so that next is too far on.
 	revoked bool
-	endTold bool // that this session's sender is lost
+	// told is what it has heard of the end of this session: that the sender is lost, or the
+	// stream has moved.
+	told wire.Reason
 
 	next       uint64 // the message that it is due next
 	consumed   uint64 // the first message that it has not consumed
@@ -69,7 +71,8 @@ func (f *feed) rejoin() {
 	if next := f.receiver.histories.Follow(s.peer.Addr.Node(), s.origin.ID(), &s.terms); f.next == 1 {
 		f.next, f.consumed = next, next
 	}
-	if f.mayRejoin() && !f.shunned() {
+	goesOn := s.terms.Subscribers > 0 && f.attached && f.consumed >= s.terms.Start
+	if goesOn || f.mayRejoin() && !f.shunned() {
 		f.attach()
 	} else {
 		f.detach()
@@ -152,11 +155,17 @@ func (f *feed) mark(form control.Form, reason wire.Reason) {
 	case s.isGroup():
 		f.notify(form, f.next, reason)
 	default:
-		marker := control.Delivery{Envelope: s.envelope(f.next, f.next)}
-		marker.Form, marker.Count, marker.Reason, marker.Authority, marker.Target = form, 1, reason, s.authority, s.side.Addr
-		if marker.Final() || r.markers < maxMarkers {
-			r.loose.push(&marker, storage{})
-		}
+		r.mark(s.envelope(f.next, f.next), form, reason)
+	}
+}
+
+func (r *Receiver) mark(about control.Envelope, form control.Form, reason wire.Reason) {
+	marker := control.Delivery{Envelope: about}
+	if marker.Form, marker.Count, marker.Reason = form, 1, reason; !r.spec.Group {
+		marker.Target = r.side.Addr
+	}
+	if marker.Final() || r.markers < maxMarkers {
+		r.loose.push(&marker, storage{})
 	}
 }
 

@@ -25,8 +25,9 @@ func (side *Side) serves(target wire.Addr) bool {
 		return side.Self.Status.Role == wire.Active && !side.quiesced
 	case side.Addr.Standby():
 		return side.Self.Status.Role == wire.Standby && !side.quiesced
+	default:
+		return target == side.Addr
 	}
-	return target == side.Addr
 }
 
 // Quiesce implements [control.FastPath].

@@ -37,9 +37,15 @@ func (k nameKey) count() int {
 // A name is an instance of a service, or a group's subscribers. Memory is charged to it.
 type name struct {
 	receivers []*Receiver
+	openedAt  time.Duration
 	listing   wire.Listing // zero if it is private
 	owner     *memory.Owner
 	census    census
+}
+
+// gathering reports whether more applications may be about to come back to a new daemon.
+func (side *Side) gathering(n *name) bool {
+	return n == nil || side.Now < n.openedAt+side.LinkTolerance/4
 }
 
 func (n *name) clogged() bool {
@@ -109,7 +115,7 @@ func (side *Side) claim(spec *control.ReceiverSpec) (*name, error) {
 	case side.nameCount >= control.MaxNames:
 		return nil, fmt.Errorf("%w: a node receives under at most %d names", control.ErrLimit, control.MaxNames)
 	}
-	n, listing := &name{owner: new(memory.Owner)}, wire.Listing{Name: spec.Name, Group: spec.Group}
+	n, listing := &name{owner: new(memory.Owner), openedAt: side.Now}, wire.Listing{Name: spec.Name, Group: spec.Group}
 	if !spec.Group {
 		listing.PID = uint32(spec.PID)
 	}

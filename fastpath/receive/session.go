@@ -57,7 +57,7 @@ func (s *stream) join(n *name, j *wire.Join) {
 	s.owe()
 	for _, r := range n.receivers {
 		f := s.feedOf(r)
-		if f.endTold = false; s.isGroup() {
+		if f.told = wire.ReasonNone; s.isGroup() {
 			f.rejoin()
 		} else {
 			f.resume()
@@ -139,6 +139,8 @@ func (s *stream) leave(reason wire.Reason) {
 		s.inDoubt = s.inDoubt || s.isGroup()
 	case wire.ReasonSilent, wire.ReasonFenced:
 		s.tellLost(reason)
+	case wire.ReasonWrongRole:
+		s.tellMoved()
 	default:
 	}
 	s.owe()

@@ -56,7 +56,11 @@ func (t *target) describeWait(report *inspect.Stream) {
 
 func (c *connection) describe(report *inspect.Stream) {
 	c.describeWait(report)
-	report.Members = append(report.Members, c.current.describe(max(c.sentID, 1), c.settled))
+	d := c.current.describe(max(c.sentID, 1), c.settled)
+	if mate := c.byAddr[d.Addr.Mate()]; c.current.peer == nil && mate != nil && mate.peer != nil {
+		d.Addr = mate.addr // the route only guesses at one that has never been heard of
+	}
+	report.Members = append(report.Members, d)
 }
 
 func (d *datagrams) describe(report *inspect.Stream) {

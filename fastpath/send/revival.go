@@ -41,6 +41,7 @@ func (side *Side) OpenDurable(spec control.SenderSpec, queue ring.Reader, notify
 		s.bindToRole()
 	} else {
 		s.origin, s.inherited, s.framer.nextID, s.settled = from.Origin, from.End, from.First, from.First
+		s.graceUntil = side.Now + side.Grace()
 		s.owner.revive(from)
 		s.rebind(from.Authority)
 	}
@@ -140,7 +141,6 @@ func (c *connection) checkpoint(point *control.Checkpoint) {
 func (c *connection) revive(from *control.Revival) {
 	c.target.revive(from)
 	c.epoch, c.prior, c.gap, c.sentID = from.Epoch, from.Prior, from.Gap, from.End
-	c.graceUntil = c.side.Now + c.side.Grace()
 }
 
 func (g *group) checkpoint(point *control.Checkpoint) { point.Resumed = g.resumption.Latest() }
@@ -163,7 +163,7 @@ func (g *group) revive(from *control.Revival) {
 	g.state |= control.StateOpen
 	for _, standing := range slices.DeleteFunc(slices.Clone(from.Members), func(s control.Standing) bool { return !s.Addr.IsProcessor() }) {
 		m := g.member(g, standing.Addr)
-		m.byDirectory, m.knows = g.spec.Open, m.peer
+		m.byDirectory = g.spec.Open
 		if m.loss.inherit(standing, from.First); standing.Due {
 			m.membership = admitted
 		}

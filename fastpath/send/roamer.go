@@ -104,7 +104,9 @@ func (r *roamer) peerChanged(peer *control.Peer) { r.follow(peer) }
 // revive goes back to the processor that had the stream.
 func (r *roamer) revive(from *control.Revival) {
 	r.connection.revive(from)
-	r.spec.Prefer = from.Instance
+	if r.spec.Prefer = from.Instance; from.Instance.Addr.IsProcessor() {
+		r.standIn(r, from.Instance.Addr) // to be told of the end, at least
+	}
 }
 
 func (r *roamer) checkpoint(point *control.Checkpoint) {

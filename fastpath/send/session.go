@@ -1,6 +1,7 @@
 package send
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -126,6 +127,9 @@ func (m *member) accept(a *wire.Ack) bool {
 	m.loss.stop(m.offer.Start)
 	m.loss.telling = control.Retry{}
 	m.host.joined(m)
+	if a.Subscribers < m.offer.Subscribers { // one has not come back
+		m.loss.add(wire.Span{First: m.offer.Start, End: max(m.sender.framer.nextID, m.sender.inherited)}, wire.ReasonAbandoned)
+	}
 	m.subscribers, m.returns = a.Subscribers, a.Returns
 	m.sender.save()
 	return true
@@ -193,7 +197,7 @@ func (m *member) sayEnd(reason wire.Reason, next uint64) {
 // that cannot hear it now, and asks when its link comes back.
 func (m *member) sayClosed(next uint64) {
 	s, ends := m.sender, m.sender.side.ends
-	if m.session = absent; s.epoch > 0 {
+	if m.session = absent; s.epoch > 0 || s.inherited > 0 {
 		m.sayEnd(wire.ReasonClosed, next)
 	}
 	if m.knows == nil || m.knows.Gone || len(ends[m.knows]) >= control.MaxStreams {
@@ -206,13 +210,27 @@ func (m *member) sayClosed(next uint64) {
 }
 
 func (m *member) repeatEnd() {
-	switch {
+	s := m.sender
+	switch restarted := m.knowsByOrigin(); {
 	case m.session != ending:
-	case !m.linked():
+	case restarted && s.reached(s.graceUntil), !restarted && !m.linked():
 		m.session = absent
-	case m.retryDue():
-		m.sender.side.Wire.Send(m.peer, &m.end)
+	case m.linked() && m.retryDue():
+		if restarted {
+			m.end.Origin = cmp.Or(s.origin, wire.Origin{Sender: s.side.Self.Incarnation.Tag(), Lane: s.lane})
+			m.end.Name, m.end.Group = s.spec.Name, s.groupID != 0
+		}
+		s.side.Wire.Send(m.peer, &m.end)
 	}
+}
+
+// knowsByOrigin reports whether the stream is closed, and the member's applications may have
+// had it only before a restart of either daemon.
+func (m *member) knowsByOrigin() bool {
+	if m.sender.phase != ended {
+		return false
+	}
+	return m.knows == nil && m.sender.inherited > 0 || m.returns && m.knows.Gone
 }
 
 // disown answers a member that wrongly takes itself for one.
@@ -232,7 +250,7 @@ func (s *Sender) follow(peer *control.Peer) {
 		s.side.Slow.NeedLinks(peer.Addr.Node())
 	}
 	switch {
-	case m.peer != peer && m.session == ending:
+	case m.peer != peer && m.session == ending && !m.knowsByOrigin():
 		m.session = absent
 	case m.peer != peer || peer.Linked || !m.inSession():
 	case peer.Gone:
@@ -240,7 +258,7 @@ func (s *Sender) follow(peer *control.Peer) {
 	default:
 		m.depart(wire.ReasonSilent)
 	}
-	if m.peer != nil && m.peer != peer {
+	if m.peer != nil && (m.peer != peer || peer.Gone) {
 		s.graceUntil = s.side.Now + s.side.Grace()
 	}
 	m.peer = s.side.Peers[peer.Addr]

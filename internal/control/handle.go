@@ -248,7 +248,7 @@ const (
 	Gap
 	Begin // no data: a session begins, at First
 	// End has no data: the stream is over if its Reason is that the sender closed it
-	// or died. Otherwise the sender is lost, and may come back.
+	// or died, or for one that has moved the wrong role. Otherwise the sender is lost, and may come back.
 	End
 )
 
@@ -293,7 +293,7 @@ type Envelope struct {
 
 // Final reports whether the delivery is a stream's last.
 func (e *Envelope) Final() bool {
-	return e.Form == End && (e.Reason == wire.ReasonClosed || e.Reason == wire.ReasonDied)
+	return e.Form == End && (e.Reason == wire.ReasonClosed || e.Reason == wire.ReasonDied || e.Reason == wire.ReasonWrongRole)
 }
 
 // ForRole reports whether the delivery is addressed to a role.

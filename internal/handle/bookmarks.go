@@ -52,6 +52,7 @@ type bookmark struct {
 	// had consumed those below floor, and had been shown those below shown.
 	consumed, shown, floor uint64
 	standing               standing
+	lost                   bool // the application knows that its sender is
 }
 
 type standing uint8
@@ -118,7 +119,7 @@ func (b *Bookmarks) Pop(d *control.Delivery) bool {
 		*d, b.rest = b.rest, control.Delivery{}
 	case !b.source.Pop(d):
 		return b.review() && b.Pop(d)
-	case b.reviewAt != 0 && b.succeed(&d.Envelope):
+	case b.reviewAt != 0 && b.precede(&d.Envelope):
 		b.rest = *d
 		return b.Pop(d)
 	default:
@@ -132,17 +133,28 @@ func (b *Bookmarks) Pop(d *control.Delivery) bool {
 	return true
 }
 
-// succeed doubts a node's streams to a group as a new one begins, so that their gaps
-// come before its messages. It reports whether there was any.
-func (b *Bookmarks) succeed(e *control.Envelope) bool {
-	if b.spec.Group && b.streams[e.Stream] == nil {
+// precede makes the notices that must come before a delivery, and reports whether there is
+// any. A group's new stream shows that its node's others are cut short, and the end of one
+// shows what was missed of it.
+func (b *Bookmarks) precede(e *control.Envelope) bool {
+	switch m := b.streams[e.Stream]; {
+	case !b.spec.Group:
+	case m == nil && !e.Final():
 		b.doubtAll(func(m *bookmark) bool { return m.origin.From.Node() == e.From.Node() })
+	case m != nil && m.standing == awaited && e.Final() && !b.spec.Eager:
+		if next := max(m.consumed, 1); next < e.First || e.First == 0 {
+			b.notify(m, control.Gap, max(e.First, next))
+		}
 	}
 	return len(b.notices) > 0
 }
 
 // adjust makes a delivery fit what the application has had from earlier daemons.
 func (b *Bookmarks) adjust(d *control.Delivery) {
+	if d.Form == control.End && b.streams[d.Stream] == nil { // it was for another's bookmarks
+		d.Form = Hidden
+		return
+	}
 	m := b.markOf(&d.Envelope)
 	back := m.standing >= awaited
 	if back {
@@ -208,7 +220,7 @@ func (b *Bookmarks) retire() {
 
 // note follows a stream's sessions.
 func (b *Bookmarks) note(m *bookmark, e *control.Envelope) {
-	switch {
+	switch m.lost = e.Form == control.End || m.lost && e.Form == control.Gap && !b.spec.Eager; {
 	case e.Final():
 		delete(b.streams, e.Stream)
 		b.latest = nil
@@ -270,12 +282,17 @@ func (b *Bookmarks) doubtAll(chosen func(*bookmark) bool) {
 }
 
 func (b *Bookmarks) doubt(m *bookmark) {
-	from, next := &m.origin, max(m.consumed, 1)
-	notice := control.Envelope{Stream: from.Stream, Sender: from.Sender, From: from.From, First: next, End: next, Count: 1, Reason: DaemonLost, Local: true}
-	if notice.Form = control.Gap; b.spec.Group && !b.spec.Eager {
-		b.notices = append(b.notices, notice)
+	if b.spec.Group && !b.spec.Eager {
+		b.notify(m, control.Gap, max(m.consumed, 1))
 	}
-	if notice.Form = control.End; b.spec.Ends {
-		b.notices = append(b.notices, notice)
+	if b.spec.Ends && !m.lost {
+		b.notify(m, control.End, max(m.consumed, 1))
 	}
+}
+
+func (b *Bookmarks) notify(m *bookmark, form control.Form, end uint64) {
+	b.notices = append(b.notices, control.Envelope{
+		Stream: m.origin.Stream, Sender: m.origin.Sender, From: m.origin.From,
+		Form: form, First: max(m.consumed, 1), End: end, Count: 1, Reason: DaemonLost, Local: true,
+	})
 }

@@ -89,12 +89,13 @@ func TestWhatTheNextDaemonBringsTwiceIsHidden(t *testing.T) {
 		next  items
 		want  string
 	}{
-		"all consumed":  {group, 0, items{notice(control.Gap, 1, 3, 0), begin, messages(3, 5), messages(5, 8)}, "[6 7]"},
-		"two in hand":   {group, 2, items{notice(control.Gap, 1, 3, 0), begin, messages(3, 8)}, "[4 again 5 again 6 7]"},
-		"back too late": {group, 0, items{notice(control.Gap, 1, 9, 0), begin, messages(9, 10)}, "[gap 6-9 9]"},
-		"eager":         {control.ReceiverSpec{Group: true, Eager: true}, 0, items{notice(control.Gap, 1, 3, 0), messages(3, 7)}, "[gap 6-6 6]"},
-		"service":       {control.ReceiverSpec{}, 1, items{begin, messages(2, 7)}, "[5 6]"},
-		"never back":    {control.ReceiverSpec{Group: true, Ends: true}, 0, nil, "[gap 6-6 end]"},
+		"all consumed":    {group, 0, items{notice(control.Gap, 1, 3, 0), begin, messages(3, 5), messages(5, 8)}, "[6 7]"},
+		"two in hand":     {group, 2, items{notice(control.Gap, 1, 3, 0), begin, messages(3, 8)}, "[4 again 5 again 6 7]"},
+		"back too late":   {group, 0, items{notice(control.Gap, 1, 9, 0), begin, messages(9, 10)}, "[gap 6-9 9]"},
+		"eager":           {control.ReceiverSpec{Group: true, Eager: true}, 0, items{notice(control.Gap, 1, 3, 0), messages(3, 7)}, "[gap 6-6 6]"},
+		"service":         {control.ReceiverSpec{}, 1, items{begin, messages(2, 7)}, "[5 6]"},
+		"ended meanwhile": {control.ReceiverSpec{Group: true, Ends: true}, 0, items{notice(control.End, 8, 8, wire.ReasonClosed)}, "[gap 6-8 end]"},
+		"never back":      {control.ReceiverSpec{Group: true, Ends: true}, 0, nil, "[gap 6-6 end]"},
 	} {
 		r := newReader(c.spec, items{begin, messages(1, 6)})
 		r.read(c.leave)

@@ -19,10 +19,6 @@ import (
 // full. The next daemon is given the last one's checkpoint, and an outbox that begins with
 // every message that is not settled.
 
-// lastWordWait is how long a sender that has nothing left to send waits for a daemon to
-// tell its receivers of the end.
-const lastWordWait = 2 * time.Second
-
 func (s *sender) lose(cause error) { s.loseProxy(s.proxy.Load(), cause) }
 
 // loseProxy has the sender wait for the next daemon, if that could take it up.
@@ -68,7 +64,7 @@ func (s *sender) planToGiveUp() {
 	if s.shut.Load() {
 		patience = min(patience, Patience)
 		if backlog, _ := s.writer.Backlog(s.outbox().Settled.Load()); backlog == 0 || s.spec.Transient {
-			patience = min(patience, lastWordWait)
+			patience = min(patience, 2*s.proxy.Load().LinkTolerance) // only to tell its receivers of the end
 		}
 	}
 	s.giveUp = time.AfterFunc(control.After(lostAt, patience)-clock.Now(), func() {

@@ -75,6 +75,12 @@ func (r *restartRig) nextGap() *midplane.GapError {
 	return gap
 }
 
+// isRestOf reports whether a gap is all that followed a message. It is exact only if the
+// sender's last word was in time for the next daemon.
+func isRestOf(gap *midplane.GapError, read, sent uint64) bool {
+	return gap.First == read+1 && (gap.OpenEnded() || gap.Last == sent)
+}
+
 func TestASubscriberIsToldOfAnEndThatItsDaemonMissed(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ sent, read uint64 }{
@@ -86,7 +92,7 @@ func TestASubscriberIsToldOfAnEndThatItsDaemonMissed(t *testing.T) {
 			r.read(1, c.read)
 			r.restartWithout(group)
 			gap := r.nextGap() // with no message to follow
-			if r.fails(gap, nil, "and all later ones", "daemon restarted"); !gap.OpenEnded() || gap.First != c.read+1 || gap.Last != c.read {
+			if r.fails(gap, nil, "daemon restarted"); !isRestOf(gap, c.read, c.sent+1) {
 				t.Errorf("got %+v", *gap)
 			}
 			r.publish(1)
@@ -102,7 +108,7 @@ func TestASubscriberThatHasOnlyJoinedIsToldToo(t *testing.T) {
 	r.ok(group.Add(r.ctx, addr("1.2.1")))
 	r.gap(r.sub, 1, 5)
 	r.restartWithout(group)
-	if gap := r.nextGap(); !gap.OpenEnded() || gap.First != 6 {
+	if gap := r.nextGap(); !isRestOf(gap, 5, 6) {
 		t.Errorf("got %v", gap)
 	}
 }

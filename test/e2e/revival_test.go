@@ -208,7 +208,7 @@ func (r *rig) ends(receiver *midplane.Receiver, want midplane.EndError) {
 	r.Helper()
 	m, err := nextOf(r.ctx, receiver)
 	got, ok := errors.AsType[*midplane.EndError](err)
-	if !ok || !midplane.IsNotice(err) || got.Stream == 0 || got.Died != want.Died || got.MayReturn != want.MayReturn {
+	if !ok || !midplane.IsNotice(err) || got.Stream == 0 || got.Died != want.Died || got.Moved != want.Moved || got.MayReturn != want.MayReturn {
 		r.Fatalf("got message %d and %v, want %v", m.ID, err, &want)
 	}
 }
@@ -273,4 +273,76 @@ func TestARevivedGroupFlagsWhatAnEarlierSubscriberHad(t *testing.T) {
 			r.ok(group.Close())
 		})
 	}
+}
+
+func TestASlowSubscriberBesideAQuickOneMissesNothingOfARestart(t *testing.T) {
+	r := patientRig(t)
+	a, b := r.twoCards()
+	d := r.share(a)
+	group, quick, slow := r.group(r.client(d), addrs("1.2.1")), r.subscribe(b), r.subscribe(b)
+	r.send(group.Sender, 1, 10)
+	r.consume(quick, 1, 10)
+	r.consume(slow, 1, 3)
+	restarts["killed"](r, d)
+	r.send(group.Sender, 11, 20)
+	r.consume(quick, 11, 20)
+	r.consume(slow, 4, 20)
+	r.ok(group.Flush(r.ctx))
+}
+
+func TestASubscriberThatDoesNotComeBackCostsItsNeighbourNothing(t *testing.T) {
+	r := daemonRig(t)
+	r.config.LinkTolerance = 6 * time.Second
+	a, b := r.twoCards()
+	d := r.share(b)
+	group, stays, goes := r.group(a, addrs("1.2.1")), r.subscribe(r.client(d)), r.subscribe(r.client(d))
+	r.transfer(group.Sender, 1, 5, stays, goes)
+	r.kill(d)
+	r.send(group.Sender, 6, 10)
+	r.ok(goes.Close())
+	r.revive(d)
+	r.consume(stays, 6, 10)
+	r.forgive(group.Sender, midplane.Shortfall{Addr: b.Addr(), First: 6, Last: 10, Lost: true})
+}
+
+func TestAStreamThatIsClosedDuringARestartEndsCleanly(t *testing.T) {
+	t.Parallel()
+	for _, victim := range []string{"sender", "receiver"} {
+		t.Run(victim, func(t *testing.T) {
+			r := daemonRig(t)
+			r.config.LinkTolerance = 6 * time.Second
+			a, b := r.twoCards()
+			daemons := map[string]*daemon{"sender": r.share(a), "receiver": r.share(b)}
+			near, far := r.client(daemons["sender"]), r.client(daemons["receiver"])
+			conn, group, listener := r.connect(near, "1.2"), r.group(near, addrs("1.2.1")), r.listenFor(far, midplane.WithEnds())
+			subscriber, err := far.SubscribeContext(r.ctx, "fib", midplane.WithEnds())
+			r.ok(err)
+			r.transfer(conn, 1, 3, listener)
+			r.transfer(group.Sender, 1, 3, subscriber)
+
+			r.fabric.(memoryFabric).chassis.Crash(daemons[victim].Addr())
+			r.kill(daemons[victim])
+			r.spawn(conn.Close)
+			r.spawn(group.Close)
+			<-r.briefly().Done()
+			r.revive(daemons[victim])
+			r.ends(listener, midplane.EndError{})
+			r.ends(subscriber, midplane.EndError{})
+			r.join()
+		})
+	}
+}
+
+func TestAListenerIsToldThatAStreamHasMovedAndThenNoMore(t *testing.T) {
+	onEveryBackend(t, func(r *rig) {
+		active, standby, card := r.pairAndCard()
+		conn, old, next := r.connect(card, "1.1"), r.listenFor(active, midplane.WithEnds()), r.listenFor(standby, midplane.WithEnds())
+		r.transfer(conn, 1, 2, old)
+		r.switchOver(active, standby)
+		r.ends(old, midplane.EndError{Moved: true, MayReturn: true})
+		r.transfer(conn, 3, 4, next)
+		r.ok(conn.Close())
+		r.ends(next, midplane.EndError{})
+		r.silent(old)
+	})
 }
