@@ -142,6 +142,7 @@ func (b *Bookmarks) precede(e *control.Envelope) bool {
 	case m == nil && !e.Final():
 		b.doubtAll(func(m *bookmark) bool { return m.origin.From.Node() == e.From.Node() })
 	case m != nil && m.standing == awaited && e.Final() && !b.spec.Eager:
+		m.standing = joined
 		if next := max(m.consumed, 1); next < e.First || e.First == 0 {
 			b.notify(m, control.Gap, max(e.First, next))
 		}
