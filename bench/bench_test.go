@@ -19,7 +19,15 @@ func TestParseScenario(t *testing.T) {
 	if err != nil || s.Receivers != 5 || s.Size != 3072 || s.Loss != 0.07 {
 		t.Errorf("got %+v, %v", s, err)
 	}
-	for _, name := range []string{"", "fanout", "fanout0-64", "fanout65-64", "fanout1-17m", "fanout1-99999999m", "incast8-4", "goroutines1-4", "connection2-64", "datagram1-2k", "netconn2-64", "calls2-64", "anycall2-4"} {
+	for name, want := range map[string]int{"table3-64": 1e6, "table3-64-10m": 1e7, "table2-1m": 256, "table-late-5k": 5000} {
+		if s, err := ParseScenario(name); err != nil || s.Entries != want {
+			t.Errorf("%s: got %+v, %v", name, s, err)
+		}
+	}
+	for _, name := range []string{
+		"table0-64", "table3-15", "table3-2m", "table3-64-0", "table3-64-11m", "table3-1m-1m", "table-soon",
+		"", "fanout", "fanout0-64", "fanout65-64", "fanout1-17m", "fanout1-99999999m", "incast8-4", "goroutines1-4", "connection2-64", "datagram1-2k", "netconn2-64", "calls2-64", "anycall2-4",
+	} {
 		if _, err := ParseScenario(name); err == nil {
 			t.Errorf("%q was accepted", name)
 		}

@@ -15,7 +15,7 @@ import (
 
 // The metrics. Costs are summed over all workers, per message sent.
 const (
-	MessageRate = "msgs_per_s" // at the slowest receiver
+	MessageRate = "msgs_per_s" // at the slowest receiver; of a table, entries
 	PayloadRate = "payload_gbit_per_s"
 	LineShare   = "line_rate_share" // of the bottleneck, that is payload
 	CPU         = "cpu_ns_per_msg"
@@ -30,6 +30,15 @@ const (
 	StandbyCPU      = "standby_cpu_share"
 	ActiveResident  = "active_resident_mib"
 	StandbyResident = "standby_resident_mib"
+
+	// Of a table's readers, the worst. Memory is at its peak.
+	ReaderResident = "reader_resident_mib"      // of the process that has the copy
+	CardResident   = "with_daemon_resident_mib" // what the two share counts twice
+	Changes        = "changes_per_reader"
+	Relisted       = "relisted_ms" // from the kill until all have the new listing
+	DownloadBytes  = "download_bytes"
+	ResyncBytes    = "resync_bytes"
+	ResyncShare    = "resync_share" // of a download
 )
 
 // Percentiles are those reported of round trips and latencies.
@@ -46,8 +55,12 @@ func (s Scenario) Percentile(p float64) string {
 // Headline names the scenario's main metric.
 func (s Scenario) Headline() string {
 	switch {
-	case s.Kind == workload.Throughput:
+	case s.Kind == workload.Throughput, s.Kind == workload.TableLoad, s.Kind == workload.TableLate:
 		return MessageRate
+	case s.Kind == workload.TableResync:
+		return ResyncShare
+	case s.Kind == workload.TableTakeover:
+		return Changes
 	case s.Kind == workload.Idle:
 		return ActiveCPU
 	case s.Kind.Redundant():
@@ -106,10 +119,12 @@ func (t *trial) idleCosts() metrics {
 	return metrics{
 		ActiveCPU:       float64(active.DaemonCPU) / float64(active.Elapsed),
 		StandbyCPU:      float64(standby.DaemonCPU) / float64(standby.Elapsed),
-		ActiveResident:  float64(active.DaemonResident) / (1 << 20),
-		StandbyResident: float64(standby.DaemonResident) / (1 << 20),
+		ActiveResident:  mebibytes(active.DaemonResident),
+		StandbyResident: mebibytes(standby.DaemonResident),
 	}
 }
+
+func mebibytes(bytes uint64) float64 { return float64(bytes) / (1 << 20) }
 
 func (t *trial) measureRates(m metrics) {
 	slowest := math.Inf(1)

@@ -24,10 +24,11 @@ var Suite = []string{
 	"open3-64", "netconn1-64", "netconn1-64k", "call1-64", "calls1-64", "anycall3-64", "anycalls3-64",
 	"rtt", "rtt-paced", "rtt-netconn", "latency",
 	"switchover", "failover-cut", "failover-kill", "idle",
+	"table3-64", "table8-64", "table-late", "table-resync", "table-takeover",
 }
 
 // SuiteRounds is the rounds of each throughput scenario in a full run, which then
-// takes about ten minutes.
+// takes about a quarter of an hour.
 const SuiteRounds = 3
 
 const (
@@ -58,6 +59,7 @@ type Scenario struct {
 	Shape              workload.Shape
 	Senders, Receivers int
 	Size               int
+	Entries            int // of a table
 	Duration, Interval time.Duration
 	Rounds             int
 
@@ -91,7 +93,10 @@ The families are fanout, loss, gigabit, incast and jumbo; netconn (a Write for e
 and for midplane alone open (an open group), connection, datagram, call and calls (1 and 32 callers),
 anycall and anycalls (the same, spread over the members),
 pipe (pub to sub), idlepeers (a connection beside 32 idle ones to other cards), idlegroups and
-busygroups (1,024 open, one or all in use) and goroutines (four send)`
+busygroups (1,024 open, one or all in use) and goroutines (four send).
+Tables are tableN-SIZE (N readers; SIZE includes a key of 16 bytes), table-late, table-resync and table-takeover.
+They have a million entries, or 256 MiB if that is less, or as many as in table3-64-10m and table-late-50k.
+Redis takes part up to two million`
 
 // ParseScenario returns the scenario that a name describes.
 func ParseScenario(name string) (Scenario, error) {
@@ -100,12 +105,15 @@ func ParseScenario(name string) (Scenario, error) {
 		s.Senders, s.Size, s.MTU = 1, 64, standardMTU
 		return s, nil
 	}
+	if parts := tableName.FindStringSubmatch(name); parts != nil {
+		return parseTable(parts)
+	}
 	parts := throughputName.FindStringSubmatch(name)
 	if parts == nil {
 		return Scenario{}, fmt.Errorf("no scenario is named %q; use %s", name, ScenarioNames)
 	}
 	family, members, percent := parts[1], digits(parts[2]), parts[5]
-	size := int64(digits(parts[3])) << map[string]int{"k": 10, "m": 20}[parts[4]]
+	size := sizeOf(parts[3], parts[4])
 	if members < 1 || members > maxMembers || size > maxMessageSize {
 		return Scenario{}, fmt.Errorf("%s: there may be 1 to %d members, and up to %d bytes", name, maxMembers, maxMessageSize)
 	}
@@ -145,6 +153,10 @@ func digits(text string) int {
 	return n
 }
 
+func sizeOf(number, unit string) int64 {
+	return int64(digits(number)) << map[string]int{"k": 10, "m": 20}[unit]
+}
+
 func (s Scenario) workers() int { return s.Senders + s.Receivers }
 
 func (s Scenario) idlePeers() int {
@@ -162,12 +174,15 @@ func (s Scenario) drops() bool { return s.Loss > 0 || s.linkRate() > 0 }
 // needsLab reports whether the scenario needs a say over the switch, spare
 // cards, or one clock for all workers.
 func (s Scenario) needsLab() bool {
-	return s.drops() || s.idlePeers() > 0 || s.Kind == workload.Latency || s.Kind.Redundant()
+	return s.drops() || s.idlePeers() > 0 || s.Kind == workload.Latency || s.Kind.Redundant() || s.Kind.Table()
 }
 
 // suits reports whether a system has a row in the scenario.
 func (s Scenario) suits(sys *system.System) bool {
 	if sys.Unreliable && s.drops() || sys.Fragile && s.Loss > 0 || sys.Offload && s.linkRate() > 0 {
+		return false
+	}
+	if sys.MaxEntries > 0 && s.Entries > sys.MaxEntries {
 		return false
 	}
 	if s.Shape != workload.Plain && !slices.Contains(sys.Shapes, s.Shape) {

@@ -23,6 +23,8 @@ import (
 const (
 	// trialPatience is the time that a trial has to connect and to drain.
 	trialPatience = 10 * time.Second
+	// entryPatience is what it has besides, for each entry of each copy of a table.
+	entryPatience = 5 * time.Microsecond
 	// faultSpread is several periods of any system's heartbeat, so that a fault
 	// comes at a random phase of it.
 	faultSpread = 50 * time.Millisecond
@@ -43,8 +45,8 @@ type trial struct {
 	outcomes  []host.Outcome
 }
 
-func (r *Runner) runTrial(ctx context.Context, s Scenario, sys *system.System) (_ metrics, err error) {
-	ctx, cancel := context.WithTimeout(ctx, s.Duration+trialPatience)
+func (r *Runner) runTrial(ctx context.Context, s Scenario, sys *system.System) (m metrics, err error) {
+	ctx, cancel := context.WithTimeout(ctx, s.Duration+trialPatience+time.Duration(s.Entries*s.workers())*entryPatience)
 	defer cancel()
 	t := &trial{Scenario: s, system: sys, worth: 1}
 	if sys.Substitute != nil && s.Kind == workload.Throughput {
@@ -53,7 +55,8 @@ func (r *Runner) runTrial(ctx context.Context, s Scenario, sys *system.System) (
 	if r.Hosts != nil {
 		t.hosts = r.Hosts[:s.workers()]
 	} else {
-		chassis, buildErr := lab.New(lab.Config{Cards: s.workers() + s.idlePeers(), MTU: s.MTU, IPv4: true, NoSegmentationOffload: !sys.Offload})
+		offload := sys.Offload || s.Kind.Table()
+		chassis, buildErr := lab.New(lab.Config{Cards: s.workers() + s.idlePeers(), MTU: s.MTU, IPv4: true, NoSegmentationOffload: !offload})
 		if buildErr != nil {
 			return nil, buildErr
 		}
@@ -62,7 +65,14 @@ func (r *Runner) runTrial(ctx context.Context, s Scenario, sys *system.System) (
 			return nil, err
 		}
 	}
-	if err := t.run(ctx, r.orders(t)); err != nil {
+	if s.Kind.Table() {
+		err = t.withWorkers(ctx, r.orders(t), func() (err error) {
+			m, err = t.runTable(ctx)
+			return err
+		})
+		return m, err
+	}
+	if err := t.withWorkers(ctx, r.orders(t), func() error { return t.run(ctx) }); err != nil {
 		return nil, err
 	}
 	t.Size = s.Size
@@ -120,7 +130,7 @@ func (t *trial) closeIdlePeers() error {
 func (r *Runner) orders(t *trial) []host.Order {
 	job := workload.Job{
 		System: t.system.Name, Kind: t.Kind, Shape: t.Shape, Size: t.Size, Duration: t.Duration, Interval: t.Interval,
-		Senders: t.Senders, Loss: t.Loss, LinkRate: t.linkRate(), Unreliable: t.unreliable(),
+		Entries: t.Entries, Senders: t.Senders, Loss: t.Loss, LinkRate: t.linkRate(), Unreliable: t.unreliable(),
 	}
 	for _, h := range t.hosts {
 		job.Stations = append(job.Stations, h.Station)
@@ -160,8 +170,8 @@ func twoCores() (first, second int) {
 	return cpus[0], cpus[len(cpus)-1]
 }
 
-// run starts the workers, and always stops them.
-func (t *trial) run(ctx context.Context, orders []host.Order) (err error) {
+// withWorkers starts the workers, calls run once they are ready, and always stops them.
+func (t *trial) withWorkers(ctx context.Context, orders []host.Order, run func() error) (err error) {
 	started := 0
 	defer func() {
 		for _, h := range t.hosts[:started] {
@@ -178,6 +188,10 @@ func (t *trial) run(ctx context.Context, orders []host.Order) (err error) {
 	if err := host.Await(ctx, t.hosts, workload.Ready); err != nil {
 		return err
 	}
+	return run()
+}
+
+func (t *trial) run(ctx context.Context) error {
 	for _, h := range slices.Backward(t.hosts) { // receivers first
 		if err := h.Tell(workload.Go); err != nil {
 			return err
@@ -191,7 +205,7 @@ func (t *trial) run(ctx context.Context, orders []host.Order) (err error) {
 	if err := t.strike(); err != nil {
 		return err
 	}
-	err = host.Await(ctx, t.hosts[:t.Senders], workload.Done)
+	err := host.Await(ctx, t.hosts[:t.Senders], workload.Done)
 	time.Sleep(lastArrival)
 	return err
 }

@@ -95,6 +95,19 @@ func TestOpenGroupsConnsAndCalls(t *testing.T) {
 	wantRows(t, wait(), "open2-64/midplane rtt-netconn/midplane rtt-netconn/tcp anycalls2-64/midplane")
 }
 
+func TestTables(t *testing.T) {
+	testenv.RequireRoot(t)
+	// One reader, since Redis may let a second wait for a second.
+	wait := start(t, (*exec.Cmd).Start, "--scenario=table1-100-2k,table-late-2k")
+	want := "table1-100-2k/midplane-daemon table1-100-2k/redis table-late-2k/midplane-daemon table-late-2k/redis"
+	if _, err := exec.LookPath("redis-server"); err != nil {
+		want = "table1-100-2k/midplane-daemon table-late-2k/midplane-daemon"
+	}
+	waitForOthers := start(t, (*exec.Cmd).Start, "--scenario=table-resync-2k,table-takeover-2k")
+	wantRows(t, wait(), want)
+	wantRows(t, waitForOthers(), "table-resync-2k/midplane-daemon table-takeover-2k/midplane-daemon")
+}
+
 func TestOneProcessOnEachHost(t *testing.T) {
 	cards := testenv.Chassis(t, lab.Config{Cards: 3, IPv4: true}).Cards
 	on := func(card *lab.Card) func(*exec.Cmd) error {

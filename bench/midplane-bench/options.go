@@ -22,7 +22,7 @@ On real hosts of one Ethernet segment. The first sends, and the others receive:
   midplane-bench --iface IF --listen ADDR:PORT --hosts N [--scenario NAME]
   midplane-bench --iface IF --join ADDR:PORT
 
-Aeron is found through AERON_HOME, NORM by the C++ compiler, and keepalived on PATH.
+Aeron is found through AERON_HOME, NORM by the C++ compiler, and keepalived and redis-server on PATH.
 
 `
 

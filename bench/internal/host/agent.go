@@ -45,6 +45,8 @@ type Outcome struct {
 	// These are of the children alone.
 	DaemonCPU      time.Duration
 	DaemonResident uint64 // bytes, at the end
+	// The most that has been resident, of the worker and of its children.
+	Peak, DaemonPeak uint64
 }
 
 // Station describes the agent's interface.
@@ -116,6 +118,19 @@ func (a *Agent) Kill(None, *None) error {
 		return errNoWorker
 	}
 	return w.kill()
+}
+
+// Peek returns the outcome so far.
+func (a *Agent) Peek(_ None, outcome *Outcome) error {
+	w := a.worker.Load()
+	if w == nil {
+		return errNoWorker
+	}
+	w.meter.Load().read(outcome)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	outcome.Report = w.report
+	return nil
 }
 
 // Stop kills the worker, and returns all that it had reported.

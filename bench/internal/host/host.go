@@ -78,6 +78,12 @@ func (h *Host) Tell(word string) error { return h.call("Tell", word, nil) }
 // Kill calls [Agent.Kill].
 func (h *Host) Kill() error { return h.call("Kill", None{}, nil) }
 
+// Peek calls [Agent.Peek].
+func (h *Host) Peek() (outcome Outcome, err error) {
+	err = h.call("Peek", None{}, &outcome)
+	return outcome, err
+}
+
 // Stop calls [Agent.Stop].
 func (h *Host) Stop() (outcome Outcome, err error) {
 	err = h.call("Stop", None{}, &outcome)

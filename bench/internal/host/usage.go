@@ -33,14 +33,14 @@ func (ps processes) cpuTime() (total time.Duration) {
 	return total
 }
 
-func (ps processes) resident() (bytes uint64) {
+func (ps processes) resident() (now, peak uint64) {
 	for _, pid := range ps {
 		if p, err := procfs.NewProc(pid); err == nil {
 			status, _ := p.NewStatus()
-			bytes += status.VmRSS
+			now, peak = now+status.VmRSS, peak+status.VmHWM
 		}
 	}
-	return bytes
+	return now, peak
 }
 
 // A meter counts what a worker and its children use.
@@ -55,6 +55,8 @@ func (m meter) started() *meter {
 }
 
 func (m *meter) read(into *Outcome) {
-	into.DaemonCPU, into.DaemonResident = m.children.cpuTime()-m.othersCPU, m.children.resident()
+	into.DaemonResident, into.DaemonPeak = m.children.resident()
+	_, into.Peak = m.worker.resident()
+	into.DaemonCPU = m.children.cpuTime() - m.othersCPU
 	into.CPU = m.worker.cpuTime() - m.ownCPU + into.DaemonCPU
 }

@@ -61,6 +61,15 @@ var targets = []target{
 	atMost(0.02, bench.StandbyCPU, "idle").of(daemon),
 	atMost(64, bench.ActiveResident, "idle").of(daemon),
 	atMost(64, bench.StandbyResident, "idle").of(daemon),
+
+	atLeast(3, bench.MessageRate, "table3-64", "table8-64").of(daemon).times("redis"),
+	atLeast(2, bench.MessageRate, "table-late").of(daemon).times("redis"),
+	atMost(0.7, bench.ReaderResident, "table3-64", "table8-64", "table-late").of(daemon).times("redis"),
+	atMost(0.02, bench.ResyncShare, "table-resync").of(daemon),
+	atMost(bench.Differences, bench.Changes, "table-resync", "table-takeover").of(daemon), // fewer fail the trial
+	// Ten times the entries in twelve times as long.
+	atLeast(10.0/12, bench.MessageRate, "table3-64-10m").of(daemon).times(daemon).in("table3-64"),
+	atLeast(10.0/12, bench.MessageRate, "table-late-10m").of(daemon).times(daemon).in("table-late"),
 }
 
 func atLeast(bound float64, metric string, scenarios ...string) target {
@@ -122,5 +131,5 @@ func (rs Results) judge(t target, scenario string, value float64) []string {
 	if t.beside != "" {
 		others += " in " + t.beside
 	}
-	return []string{scenario, t.system, t.metric, others, fmt.Sprint(relation, " ", t.bound), format(value, known), verdict}
+	return []string{scenario, t.system, t.metric, others, fmt.Sprintf("%s %.4g", relation, t.bound), format(value, known), verdict}
 }

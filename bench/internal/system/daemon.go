@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -16,7 +17,7 @@ import (
 // daemon shares its worker's CPUs, and its time counts as the worker's.
 var daemon = &System{
 	Name:      "midplane-daemon",
-	Kinds:     append([]workload.Kind{workload.Idle}, embedded.Kinds...),
+	Kinds:     slices.Concat([]workload.Kind{workload.Idle}, embedded.Kinds, workload.TableKinds),
 	Shapes:    append([]workload.Shape{workload.Pipes}, embedded.Shapes...),
 	BothCores: embedded.BothCores,
 	open: func(job workload.Job) (workload.Endpoint, error) {
@@ -29,6 +30,7 @@ var daemon = &System{
 		}
 		return openMidplane(job, node)
 	},
+	openTable: openMidplaneTable,
 }
 
 // ctlVariable makes this program act as midplanectl, so that what is measured
@@ -56,17 +58,21 @@ func startDaemon(job workload.Job) (*midplane.Node, error) {
 		return nil, err
 	}
 	cmd := midplanectl(job, "run", "--iface", job.Station().Interface, "--addr", midplaneAddr(job, job.Self).String(), "--key", keyFile, "--log-level", "error")
+	return startServer(cmd, func() (*midplane.Node, error) { return midplane.Dial(socketOf(job)) })
+}
+
+// startServer starts a child, and dials it until it answers.
+func startServer[Conn any](cmd *exec.Cmd, dial func() (Conn, error)) (conn Conn, err error) {
 	if err := startChild(cmd); err != nil {
-		return nil, err
+		return conn, err
 	}
 	const patience = 5 * time.Second
 	for end := time.Now().Add(patience); ; time.Sleep(5 * time.Millisecond) {
-		node, err := midplane.Dial(socketOf(job))
-		if err == nil {
-			return node, nil
+		if conn, err = dial(); err == nil {
+			return conn, nil
 		}
 		if time.Now().After(end) {
-			return nil, fmt.Errorf("the daemon has not started: %w", err)
+			return conn, fmt.Errorf("the daemon has not started: %w", err)
 		}
 	}
 }

@@ -21,7 +21,9 @@ var embedded = &System{
 		workload.Call, workload.Calls, workload.AnyCall, workload.AnyCalls,
 	},
 	// A receiver that spins needs its core more than the sender does.
-	BothCores: func(job workload.Job) bool { return job.Kind == workload.Throughput && !job.Shape.Replies() },
+	BothCores: func(job workload.Job) bool {
+		return job.Kind == workload.Throughput && !job.Shape.Replies() || job.Kind.Table()
+	},
 	open: func(job workload.Job) (workload.Endpoint, error) {
 		node, err := openNode(job.Station().Interface, midplaneAddr(job, job.Self))
 		if err != nil {
@@ -44,8 +46,8 @@ func cardAddr(slot int) midplane.Addr { return midplane.MustParseAddr(fmt.Sprint
 
 // midplaneAddr gives each worker a logical node of its own, except a standby.
 func midplaneAddr(job workload.Job, worker int) midplane.Addr {
-	if job.Kind.Redundant() && worker > job.Senders {
-		return midplaneAddr(job, job.Senders).Mate()
+	if job.Kind.Redundant() && worker > job.Senders || job.Kind == workload.TableTakeover && worker == 1 {
+		return midplaneAddr(job, worker-1).Mate()
 	}
 	return cardAddr(worker + 1)
 }

@@ -1,8 +1,8 @@
 // Package system holds the systems under test, one to a file.
 //
 // To add one, describe it in a [System] and list it in [All]. One in Go gives a
-// [workload.Endpoint]; one in C gives the functions that adapters/workload.h
-// declares.
+// [workload.Endpoint] or a [workload.Table]; one in C gives the functions that
+// adapters/workload.h declares.
 package system
 
 import (
@@ -17,7 +17,7 @@ import (
 )
 
 // All lists the systems in the order of the report.
-var All = []*System{embedded, daemon, floor, tcp, tcpTSO, udp, aeron, aeron64k, norm, keepalived}
+var All = []*System{embedded, daemon, floor, tcp, tcpTSO, udp, aeron, aeron64k, norm, keepalived, redis}
 
 var (
 	throughputOnly = []workload.Kind{workload.Throughput}
@@ -37,6 +37,10 @@ type System struct {
 	Unreliable bool // it repairs no loss
 	Fragile    bool // it all but stops on a fabric that loses frames at random
 	Offload    bool // it leaves segmentation offload on, and so sends packets that no wire could
+	Server     bool // a table's copy is in the worker's child, and the worker is no part of the system
+
+	// MaxEntries, unless zero, is the largest table that it fills within a scenario's time.
+	MaxEntries int
 
 	// maxSize returns the largest message at an MTU. Nil means any.
 	maxSize func(mtu int) int
@@ -47,7 +51,9 @@ type System struct {
 	// A system has either open, which runs in a worker, or an adapter.
 	open    func(workload.Job) (workload.Endpoint, error)
 	adapter *adapter
-	// requires names a program that open runs.
+	// openTable takes the place of open for the kinds that are of tables.
+	openTable func(workload.Job) (workload.Table, error)
+	// requires names a program that either runs.
 	requires string
 }
 
@@ -94,6 +100,13 @@ func serve(job workload.Job) error {
 	system, err := Named(job.System)
 	if err != nil {
 		return err
+	}
+	if job.Kind.Table() {
+		table, err := system.openTable(job)
+		if err != nil {
+			return err
+		}
+		return workload.ServeTable(job, table, os.Stdin, os.Stdout)
 	}
 	endpoint, err := system.open(job)
 	if err != nil {

@@ -3,7 +3,8 @@
 //
 // A worker prints "ready" once it is connected, starts when it reads "go",
 // prints its [Report] and then "done", and serves its peers until it is killed.
-// The adapters in C follow the same steps, in workload.h.
+// The adapters in C follow the same steps, in workload.h. The workers of a table
+// are led through one [Step] after another instead.
 package workload
 
 import (
@@ -25,7 +26,18 @@ const (
 	Failover      Kind = "failover"        // a steady stream to a pair whose active fails
 	Switchover    Kind = "switchover"      // a steady stream to a pair that changes roles
 	Idle          Kind = "idle"            // a pair with no traffic
+
+	TableLoad     Kind = "table-load"     // a table is written while its readers follow
+	TableLate     Kind = "table-late"     // a reader comes to a full table
+	TableResync   Kind = "table-resync"   // a reader comes with nearly all of it
+	TableTakeover Kind = "table-takeover" // the senders are a pair, whose standby lists it all again
 )
+
+// TableKinds are those that a [Table] runs.
+var TableKinds = []Kind{TableLoad, TableLate, TableResync, TableTakeover}
+
+// Table reports whether the kind is one of [TableKinds].
+func (k Kind) Table() bool { return slices.Contains(TableKinds, k) }
 
 // Echoes reports whether receivers send each message back.
 func (k Kind) Echoes() bool { return k == RoundTrip || k == IdleRoundTrip }
@@ -90,7 +102,8 @@ type Job struct {
 	System   string
 	Kind     Kind
 	Shape    Shape
-	Size     int           // of each message, in bytes
+	Size     int           // of each message or entry, in bytes
+	Entries  int           // of a table
 	Duration time.Duration // of the sending
 	Interval time.Duration // between messages, for the kinds that are paced
 

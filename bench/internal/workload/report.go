@@ -23,6 +23,7 @@ const (
 	resentLine      = "resent"
 	sampleLine      = "sample"
 	arrivalLine     = "arrival"
+	changesLine     = "changes"
 )
 
 // A Report is what a worker saw.
@@ -34,6 +35,7 @@ type Report struct {
 
 	// Each of these has one element, or none where it is unknown.
 	Allocations, Resent []float64
+	Changes             []int // that a table's reader had been told of, when it was last verified
 }
 
 // An Arrival is a message in the hands of an active's application.
@@ -57,6 +59,9 @@ func (r *Report) Add(line string) error {
 	case resentLine:
 		value, err = strconv.ParseFloat(rest, 64)
 		r.Resent = append(r.Resent, value)
+	case changesLine:
+		r.Changes = make([]int, 1)
+		r.Changes[0], err = strconv.Atoi(rest)
 	case sampleLine:
 		value, err = strconv.ParseFloat(rest, 64)
 		r.Samples = append(r.Samples, time.Duration(value))
