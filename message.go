@@ -63,7 +63,7 @@ func notice(e *control.Envelope) error {
 		return gapError(e)
 	}
 	moved := e.Reason == wire.ReasonWrongRole
-	return &EndError{From: e.From, Stream: e.Stream, Moved: moved, Died: e.Reason != wire.ReasonClosed && !moved, MayReturn: !e.Final() || moved}
+	return &EndError{From: e.From, Stream: e.Stream, Moved: moved, Died: e.Reason != wire.ReasonClosed && !moved, MayReturn: !e.Final()}
 }
 
 func gapError(e *control.Envelope) error {

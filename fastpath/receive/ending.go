@@ -203,6 +203,8 @@ func (s *stream) tellOver(died bool) {
 	for _, f := range s.feeds {
 		if f.told != wire.ReasonWrongRole {
 			f.mark(control.End, endReason(died))
+		} else if f.receiver.spec.Returns {
+			f.mark(control.End, wire.ReasonNone)
 		}
 	}
 }

@@ -164,7 +164,7 @@ func (r *Receiver) mark(about control.Envelope, form control.Form, reason wire.R
 	if marker.Form, marker.Count, marker.Reason = form, 1, reason; !r.spec.Group {
 		marker.Target = r.side.Addr
 	}
-	if marker.Final() || r.markers < maxMarkers {
+	if marker.Final() || reason == wire.ReasonWrongRole || r.markers < maxMarkers {
 		r.loose.push(&marker, storage{})
 	}
 }

@@ -291,9 +291,10 @@ type Envelope struct {
 	Local bool
 }
 
-// Final reports whether the delivery is a stream's last.
+// Final reports whether the delivery is a stream's last. With no reason, it is only for
+// the bookmarks: a connection that has moved is now forgotten.
 func (e *Envelope) Final() bool {
-	return e.Form == End && (e.Reason == wire.ReasonClosed || e.Reason == wire.ReasonDied || e.Reason == wire.ReasonWrongRole)
+	return e.Form == End && (e.Reason == wire.ReasonClosed || e.Reason == wire.ReasonDied || e.Reason == wire.ReasonNone)
 }
 
 // ForRole reports whether the delivery is addressed to a role.

@@ -99,6 +99,9 @@ func (b *Bookmarks) Read(source control.Source, cursors *ring.Cursors, taken uin
 
 // lose notes a delivery that went with a daemon. No later end makes up for messages.
 func (b *Bookmarks) lose(e *control.Envelope, missed map[uint64]bool) {
+	if b.streams[e.Stream] == nil && len(missed) > 0 {
+		b.markOf(e).consumed = 0 // it may follow on from what was missed
+	}
 	switch m := b.markOf(e); {
 	case e.Datagram || e.Form == Hidden:
 	case e.Form == control.End && b.spec.Ends, !e.Form.Marker():
@@ -127,7 +130,7 @@ func (b *Bookmarks) Pop(d *control.Delivery) bool {
 	}
 	*b.inHand.Push() = handed{d.Envelope, b.position, d.Count}
 	b.position += d.Count
-	if d.Form == control.Begin || d.Form == control.End && !b.spec.Ends {
+	if d.Form == control.Begin || d.Form == control.End && (!b.spec.Ends || d.Reason == wire.ReasonNone) {
 		d.Form = Hidden
 	}
 	return true

@@ -107,6 +107,20 @@ func TestWhatTheNextDaemonBringsTwiceIsHidden(t *testing.T) {
 	}
 }
 
+func TestAConnectionThatHasMovedIsRememberedUntilTheDaemonForgetsIt(t *testing.T) {
+	spec, moved := control.ReceiverSpec{Ends: true}, notice(control.End, 4, 4, wire.ReasonWrongRole)
+	for want, then := range map[string]items{"[4]": nil, "[2 3 4]": {notice(control.End, 4, 4, wire.ReasonNone)}} {
+		r := newReader(spec, append(items{messages(1, 4), moved}, then...))
+		if got := fmt.Sprint(r.read(0)); got != "[1 2 3 end]" {
+			t.Errorf("at first, got %s", got)
+		}
+		r.renew(items{messages(2, 5)})
+		if got := fmt.Sprint(r.read(0)); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
 func TestWhatWasRevokedIsNotTakenForConsumed(t *testing.T) {
 	forRole := messages(1, 4)
 	forRole.Target = self.Standby()

@@ -88,7 +88,7 @@ func (card *Card) Receive(spec control.ReceiverSpec) *Subscriber {
 		s.bookmarks = handle.NewBookmarks(spec, c.Now)
 		s.bookmarks.Tolerance = c.Settings.LinkTolerance
 	}
-	for _, other := range c.cards {
+	for _, other := range c.byTag { // even the dead, whose senders may go on
 		for _, p := range other.publishers {
 			if p.Spec.Name == name {
 				s.openedAfter[p] = p.Written()
