@@ -5,7 +5,10 @@
 // Each processor has an address such as 1.2.1. Its mate is 1.2.2, and together
 // they are the logical node 1.2, of which one is active and the other standby.
 //
-// [Open] starts a [Node]. From it come two kinds of handle:
+// To keep keys and values equal on every card, use package
+// [github.com/midplane-net/midplane/table]. It is built on this one.
+//
+// [Dial] or [Open] gives a [Node]. From it come two kinds of handle:
 //
 //   - A [Sender], from [Node.Publish], [Node.NewGroup], [Node.Connect] or
 //     [Node.Datagrams], sends one stream of messages.
