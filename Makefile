@@ -29,10 +29,12 @@ package:
 	packaging/build $(VERSION)
 
 # go test hides the output of a package that passes, so the skips are announced here.
+# The simulator has one goroutine for each chassis, so -race would only slow it, twentyfold.
 # The gRPC example is a module of its own, and takes long to compile for -race.
 test:
 	@[ "$$(id -u)" = 0 ] || echo 'NOT ROOT: the tests that need the kernel will be SKIPPED.' >&2
-	$(GO) test -race -count=1 ./...
+	$(GO) test -race -count=1 $$($(GO) list ./... | grep -v /sim$$)
+	$(GO) test -count=1 ./test/internal/sim
 	$(GO) test -C examples/grpc -count=1 .
 
 demo: bin/midplanectl
