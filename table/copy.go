@@ -196,7 +196,8 @@ type changeList struct {
 }
 
 func (l *changeList) reset() {
-	if clear(l.changes); len(l.changes) > maxCallChanges {
+	// The rest of a batch takes most lists a little past the limit.
+	if clear(l.changes); len(l.changes) > 2*maxCallChanges {
 		l.changes = nil
 	}
 	l.changes, l.bytes, l.size = l.changes[:0], l.bytes[:0], 0

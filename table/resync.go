@@ -27,6 +27,7 @@ type resync struct {
 	join func() bool
 	// The other's log no longer goes back from tooLate to its base.
 	tooLate uint64
+	writes  []write
 }
 
 var errTooLate = errors.New("table: the log no longer has all that was deleted meanwhile")
@@ -149,7 +150,7 @@ func (c *replica) doubt(q *question, other *state) error {
 // A fetched is a part, or why there is none.
 type fetched struct {
 	header header
-	writes []write
+	part   []byte
 	err    error
 }
 
@@ -192,15 +193,15 @@ func (r *resync) fetchOne(ctx context.Context, q *question) (got fetched) {
 	if err == nil {
 		got.header, err = parseHeader(part)
 	}
-	if err == nil {
-		got.writes, err = appendWrites(make([]write, 0, len(part)/64), &got.header, part)
-	}
-	got.err = err
+	got.part, got.err = part, err
 	return got
 }
 
 // take applies a part, and reports whether the rest comes in another way.
-func (r *resync) take(got *fetched, q *question) (joined bool, _ error) {
+func (r *resync) take(got *fetched, q *question) (joined bool, err error) {
+	if r.writes, err = appendWrites(r.writes[:0], &got.header, got.part); err != nil {
+		return false, err
+	}
 	c := r.copy
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -210,7 +211,7 @@ func (r *resync) take(got *fetched, q *question) (joined bool, _ error) {
 	if got.header.To.Version >= q.Version { // up to there it has had only some ranges
 		c.source.log = q.Log
 	}
-	c.apply(&got.header, got.writes)
+	c.apply(&got.header, r.writes)
 	return c.source.log != 0 && r.join != nil && r.join(), nil
 }
 
