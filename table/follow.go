@@ -49,9 +49,10 @@ func (f *follower) doubt() {
 	f.doubtLocked()
 }
 
+// doubtLocked also drops what was set aside, which may no longer be the group's latest.
 func (f *follower) doubtLocked() {
 	f.doubts++
-	f.source.live = false
+	f.source.live, f.aside, f.asideBytes = false, nil, 0
 	f.wake()
 }
 
@@ -107,7 +108,7 @@ func (f *follower) take(part []byte) {
 	if !f.resyncing && f.goOn(&h, part) {
 		return
 	}
-	if !f.resyncing {
+	if f.source.live {
 		f.doubtLocked()
 	}
 	f.aside, f.asideBytes = append(f.aside, bytes.Clone(part)), f.asideBytes+len(part)
@@ -187,7 +188,7 @@ func (f *follower) finish(succeeded bool, doubts int) {
 // isAhead reports whether what was set aside last is further on in the log that is followed.
 func (f *follower) isAhead() bool {
 	h, _ := parseHeader(f.aside[len(f.aside)-1])
-	return h.Log == f.source.log && h.Reign.Lineage == f.reign.Lineage
+	return h.Log == f.source.log && h.Reign.Lineage == f.reign.Lineage && h.From > f.source.cursor.Version
 }
 
 // dial returns a connection for questions, which are the same whatever this processor's role.
