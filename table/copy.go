@@ -39,9 +39,23 @@ type source struct {
 	cursor store.Cursor
 	// sweep is set until the entries that a comparison has left in doubt are settled.
 	sweep bool
+	// doubts is set if there are any. The rest of a batch may then be a deletion that the
+	// source has forgotten, so once one has come, all is torn until the copy is exact.
+	doubts, torn bool
 	// settled is the latest place at which the copy was exact.
 	settled mark
 	live    bool // there is a writer, and nothing that it has sent is missing
+}
+
+func (s *source) isWhole() bool { return s.cursor.IsWhole() && !s.torn }
+
+// together returns the flags for what comes next. While a batch is torn that may be what
+// mends it, so it all goes together.
+func (s *source) together() store.Flags {
+	if s.torn || s.cursor.Whole > s.cursor.Version {
+		return store.Batched | store.More
+	}
+	return 0
 }
 
 // A mark is a version of the source's log, and the copy's own version at the time.
@@ -98,12 +112,10 @@ func (c *replica) apply(h *header, writes []write) {
 	from := &c.source
 	for i := range writes {
 		writes[i].tag = c.store.Prefetch(writes[i].key)
+		from.torn = from.torn || from.doubts && writes[i].flags&store.Batched != 0
 	}
-	// What comes while a batch is torn may be what mends it, so it all goes together.
-	var together store.Flags
-	if from.cursor.Whole = max(from.cursor.Whole, h.To.Whole); from.cursor.Whole > from.cursor.Version {
-		together = store.Batched | store.More
-	}
+	from.cursor.Whole = max(from.cursor.Whole, h.To.Whole)
+	together := from.together()
 	for i := range writes {
 		if w := &writes[i]; w.version > from.cursor.Version && c.wants(w.key) {
 			c.store.WriteTagged(w.tag, w.key, w.value, w.flags|together)
@@ -122,13 +134,14 @@ func (c *replica) settle() {
 	if from.log != 0 && from.cursor.IsExact() {
 		switch {
 		case c.reign.Listed && (from.sweep || c.store.Foreign > 0):
-			c.store.Sweep(0)
+			c.store.Sweep(0, from.together())
 		case from.sweep:
-			c.store.Sweep(store.Foreign)
+			c.store.Sweep(store.Foreign, from.together())
 		}
-		from.sweep, from.settled = false, mark{from.log, from.cursor.Version, c.store.Version}
+		from.sweep, from.doubts, from.torn = false, false, false
+		from.settled = mark{from.log, from.cursor.Version, c.store.Version}
 	}
-	if c.app != nil && from.cursor.IsWhole() {
+	if c.app != nil && from.isWhole() {
 		c.app.released = c.store.Version
 	}
 	c.wake()

@@ -125,7 +125,8 @@ func (c *replica) doubt(q *question, other *state) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(s.list) > 0 || c.store.Foreign > 0 {
+	next := source{sweep: len(s.list) > 0, torn: !c.source.isWhole(), settled: c.source.settled}
+	if next.sweep || c.store.Foreign > 0 {
 		var alien store.Flags
 		if c.reign.Lineage != other.Reign.Lineage {
 			alien = store.Foreign
@@ -133,16 +134,18 @@ func (c *replica) doubt(q *question, other *state) error {
 		for r := range c.store.Entries(0, c.store.Version) {
 			if s.has(r.Key()) {
 				c.store.Flag(r, store.Doubted|r.Flags()&store.Foreign|alien)
+				next.doubts = true
 			} else {
 				c.store.Flag(r, 0)
 			}
 		}
 	}
-	if len(s.list) == 0 {
+	if !next.sweep {
 		q.After = q.Version
 	}
 	c.reign = reign{Lineage: other.Reign.Lineage}
-	c.source = source{cursor: store.Cursor{Version: q.After, Exact: q.Version}, sweep: len(s.list) > 0, settled: c.source.settled}
+	next.cursor = store.Cursor{Version: q.After, Exact: q.Version}
+	c.source = next
 	c.resyncs++
 	return nil
 }

@@ -143,7 +143,7 @@ func (l *Listing) Done() error {
 		return errors.New("table: the listing is done already, or another has begun")
 	}
 	w.listing = nil
-	if c.store.Sweep(0); !c.reign.Listed {
+	if c.store.Sweep(0, 0); !c.reign.Listed {
 		c.store.Version++ // so that there is something to send, and to wait for
 		c.reign.Listed, w.listedAt = true, c.store.Version
 	}

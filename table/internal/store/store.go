@@ -139,7 +139,8 @@ func (s *Store) Flag(r Record, flags Flags) {
 }
 
 // Sweep deletes the entries that are Doubted, unless they have any of the flags in except.
-func (s *Store) Sweep(except Flags) {
+// The deletions have the other flags.
+func (s *Store) Sweep(except, flags Flags) {
 	for after, end := uint64(0), s.Version; ; {
 		// A deletion may move the records, so the next is sought anew.
 		r := s.nextDoubted(after, end, except)
@@ -147,7 +148,7 @@ func (s *Store) Sweep(except Flags) {
 			break
 		}
 		after = r.Version()
-		s.Write(bytes.Clone(r.Key()), nil, Deleted)
+		s.Write(bytes.Clone(r.Key()), nil, flags|Deleted)
 	}
 	s.compact(len(s.chunks))
 }
