@@ -51,10 +51,11 @@ type state struct {
 	Reign                reign
 	// Base is the version and the digest that a writer began with.
 	Base struct{ Version, Digest uint64 }
-	// Reached is the version of the reign's log that the copy has come to, if Ranked. Usable
-	// is set if it then has exactly the whole table.
-	Reached        uint64
-	Ranked, Usable bool
+	// Reached is the version of the reign's log that the copy has come to, if Placed, and
+	// otherwise the latest that it may have anything of. Usable is set if it has exactly the
+	// whole table, and Wrote if it was that reign's writer.
+	Reached               uint64
+	Placed, Usable, Wrote bool
 	// Applied is the version of the log Source that its application has.
 	Source, Applied uint64
 	Report          CopyStatus
@@ -105,8 +106,11 @@ func (c *replica) stateFor(ctx context.Context, q *question) state {
 		c.mu.Lock()
 	}
 	defer c.mu.Unlock()
-	if w := c.writer; w != nil && q.Term > c.reign.Term { // a write after this answer would be lost
+	// What is written or taken after this answer, the next writer would lack.
+	if w := c.writer; w != nil && q.Term > c.reign.Term {
 		w.resign(midplane.ErrNotActive)
+	} else if w == nil && q.Term != 0 {
+		c.fenced = true
 	}
 	s := c.state()
 	if c.app != nil {
@@ -120,12 +124,15 @@ func (c *replica) state() state {
 	applied := c.applied()
 	s := state{
 		Log: c.log, Version: c.store.Version, Digest: c.store.Digest, Entries: c.store.Len, Reign: c.reign,
-		Reached: c.source.cursor.Version, Ranked: c.source.log != 0, Usable: c.exact() && c.store.Foreign == 0 && len(c.prefix) == 0,
+		Reached: c.source.cursor.Version, Placed: c.source.log != 0, Wrote: c.source.log == c.log,
+		Usable: c.exact() && c.store.Foreign == 0 && len(c.prefix) == 0,
 		Source: applied.log, Applied: applied.version,
 		Report: CopyStatus{Entries: c.store.Len, Digest: c.store.Digest, Prefix: c.prefix, Resyncs: c.resyncs, Synced: c.synced()},
 	}
 	if w := c.writer; w != nil {
-		s.Base, s.Reached, s.Ranked, s.Usable, s.Report.Synced = w.base, s.Version, true, true, true
+		s.Base, s.Reached, s.Placed, s.Usable, s.Report.Synced = w.base, s.Version, true, true, true
+	} else if !s.Placed {
+		s.Reached = max(s.Reached, c.source.cursor.Exact)
 	}
 	return s
 }

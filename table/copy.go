@@ -30,6 +30,7 @@ type replica struct {
 	writer  *Writer       // while it is written here
 	source  source        // otherwise
 	app     *application  // of a reader
+	fenced  bool          // it takes nothing until its next resync
 	resyncs int
 }
 

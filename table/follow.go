@@ -120,7 +120,7 @@ func (f *follower) take(part []byte) {
 
 // goOn applies a part if it leaves no hole, and reports whether it has.
 func (f *follower) goOn(h *header, part []byte) bool {
-	if h.Log != f.source.log || h.Reign.Lineage != f.reign.Lineage || h.From > f.source.cursor.Version {
+	if f.fenced || h.Log != f.source.log || h.Reign.Lineage != f.reign.Lineage || h.From > f.source.cursor.Version {
 		return false
 	}
 	writes, err := appendWrites(f.writes[:0], h, part)

@@ -3,7 +3,6 @@ package table
 import (
 	"cmp"
 	"context"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/table/internal/store"
 )
 
 // inheritTime is how long a new writer waits for each answer of the copy that it takes over.
@@ -18,9 +18,6 @@ const inheritTime = 5 * time.Second
 
 // rank orders copies by how recent they are.
 func rank(a, b *state) int {
-	if !a.Ranked || !b.Ranked {
-		return compareBools(a.Ranked, b.Ranked)
-	}
 	return cmp.Or(cmp.Compare(a.Reign.Generation, b.Reign.Generation), cmp.Compare(a.Reign.Term, b.Reign.Term), cmp.Compare(a.Reached, b.Reached))
 }
 
@@ -52,11 +49,15 @@ func (c *replica) inherit(ctx context.Context, term uint32) reign {
 	best := slices.MaxFunc(all, func(a, b *answer) int {
 		return cmp.Or(compareBools(a.Usable, b.Usable), rank(&a.state, &b.state), compareBools(a == own, b == own), compareBools(a.serves(), b.serves()))
 	})
-	if !best.Usable || rank(&best.state, &own.state) < 0 {
+	if !best.Usable || own.Placed && rank(&best.state, &own.state) < 0 {
 		best = own
 	}
 	whole := best.Usable && rank(&best.state, &latest.state) == 0 && (best.serves() || best.Reign.Lineage == own.Reign.Lineage)
-	if best != own && (&resync{copy: c, call: impatient(best.from.conn)}).run(ctx) != nil {
+	// One that is silent may have more, unless the last writer itself has answered.
+	if !best.Wrote || best.Reign.Term+1 < term {
+		whole = whole && !slices.ContainsFunc(others, func(a *answer) bool { return a.err != nil })
+	}
+	if best != own && c.takeIn(ctx, best) != nil {
 		whole = false
 	}
 
@@ -65,11 +66,17 @@ func (c *replica) inherit(ctx context.Context, term uint32) reign {
 	next := reign{Lineage: best.Reign.Lineage, Listed: best.Reign.Listed, Generation: latest.Reign.Generation + 1, Term: term}
 	if !whole || c.store.Foreign > 0 {
 		next.Lineage, next.Listed = rand.Uint64()|1, false
-		for r := range c.store.Entries(0, math.MaxUint64) {
-			c.store.Flag(r, 0)
-		}
 	}
 	return next
+}
+
+// takeIn brings the copy level with one that is no writer's.
+func (c *replica) takeIn(ctx context.Context, elder *answer) error {
+	err := (&resync{copy: c, call: impatient(elder.from.conn)}).run(ctx)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.source = source{cursor: store.Cursor{Version: elder.Reached}} // a place in that log would rank it wrongly
+	return err
 }
 
 // elders returns the copies that may have more than this one. A mate that has not said that

@@ -72,6 +72,7 @@ func (r *resync) plan(ctx context.Context, other *state) (*question, error) {
 	c := r.copy
 	q := &question{Log: other.Log, Version: other.Version, Prefix: c.prefix, Ranges: new(ranges)}
 	c.mu.Lock()
+	c.fenced = false
 	own, follows := c.state(), c.source.log == other.Log && c.reign.Lineage == other.Reign.Lineage
 	c.mu.Unlock()
 
@@ -143,7 +144,8 @@ func (c *replica) doubt(q *question, other *state) error {
 	if !next.sweep {
 		q.After = q.Version
 	}
-	c.reign = reign{Lineage: other.Reign.Lineage}
+	c.reign = other.Reign
+	c.reign.Listed = false // until a part says so
 	next.cursor = store.Cursor{Version: q.After, Exact: q.Version}
 	c.source = next
 	c.resyncs++
@@ -208,8 +210,8 @@ func (r *resync) take(got *fetched, q *question) (joined bool, err error) {
 	c := r.copy
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if got.header.Reign.Lineage != c.reign.Lineage {
-		return false, errors.New("table: the source has begun another lineage")
+	if c.fenced || got.header.Reign.Lineage != c.reign.Lineage {
+		return false, errors.New("table: another writer has begun")
 	}
 	if got.header.To.Version >= q.Version { // up to there it has had only some ranges
 		c.source.log = q.Log

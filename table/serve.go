@@ -149,6 +149,11 @@ func (w *Writer) begin(next reign) {
 	c := w.copy
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.store.Foreign > 0 { // they are the new lineage's own
+		for r := range c.store.Entries(0, c.store.Version) {
+			c.store.Flag(r, 0)
+		}
+	}
 	c.store.Version++ // so that no two reigns of a log share a version
 	w.base.Version, w.base.Digest, w.sent.Version = c.store.Version, c.store.Digest, c.store.Version
 	c.writer, c.reign, c.source, c.store.Kept = w, next, source{}, c.store.Version
