@@ -2,6 +2,7 @@ package table
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -103,6 +104,9 @@ func (c *contact) ask(ctx context.Context, node *midplane.Node, q question) *ans
 	if a.err = err; err == nil {
 		a.state, a.err = askState(ctx, conn.Call, q)
 	}
+	if errors.Is(a.err, midplane.ErrDaemonRestarted) {
+		c.hangUp()
+	}
 	return a
 }
 
@@ -117,7 +121,12 @@ func (c *contact) connect(ctx context.Context, node *midplane.Node) (_ *midplane
 
 func (c *contact) close() {
 	c.unlist()
+	c.hangUp()
+}
+
+func (c *contact) hangUp() {
 	c.dialing.Lock()
 	defer c.dialing.Unlock()
 	closeLater(c.conn)
+	c.conn = nil
 }

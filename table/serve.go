@@ -68,15 +68,24 @@ func (c *replica) standBy(ctx context.Context) (group *midplane.Group, term uint
 	defer func() { <-followed }()
 	defer stop(nil)
 
-	for state, err := range c.node.WatchRole(ctx) {
-		if err == nil && state.Role == midplane.Active {
+	for group == nil {
+		if err = awaitActive(ctx, c.node); err == nil {
 			group, term, err = c.openGroup(ctx)
 		}
-		if group != nil || err != nil {
-			return group, term, cmp.Or(context.Cause(ctx), err)
+		if err != nil {
+			return nil, 0, cmp.Or(context.Cause(ctx), err)
 		}
 	}
-	return nil, 0, context.Cause(ctx)
+	return group, term, nil
+}
+
+func awaitActive(ctx context.Context, node *midplane.Node) error {
+	for state, err := range node.WatchRole(ctx) {
+		if err != nil || state.Role == midplane.Active {
+			return err
+		}
+	}
+	return context.Cause(ctx)
 }
 
 // openGroup returns nil if the role has gone again.
