@@ -129,7 +129,7 @@ func closeReceiver(r *midplane.Receiver) { _ = r.Close() } // it cannot fail
 func (r *Reader) Synced() bool {
 	r.copy.mu.Lock()
 	defer r.copy.mu.Unlock()
-	return r.copy.app.synced
+	return r.copy.app.synced && r.life.Err() == nil
 }
 
 // Wait returns nil once the reader is synced.

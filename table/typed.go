@@ -110,9 +110,10 @@ func (s Schema[K, V]) Apply(apply func([]Entry[K, V]) error) func([]Change) erro
 	return func(changes []Change) error {
 		entries, origins := make([]Entry[K, V], 0, len(changes)), make([]*Change, 0, len(changes))
 		for i := range changes {
-			e, err := s.decode(&changes[i])
-			if changes[i].Refused = err; err == nil {
+			if e, err := s.decode(&changes[i]); err == nil {
 				entries, origins = append(entries, e), append(origins, &changes[i])
+			} else if !changes[i].Deleted { // which ends the refusal of a key that apply never had
+				changes[i].Refused = err
 			}
 		}
 		err := apply(entries)
