@@ -145,7 +145,7 @@ func (f *follower) join() (joined bool) {
 func (f *follower) resyncAll(ctx context.Context) error {
 	var conn *midplane.Sender
 	defer func() { closeLater(conn) }()
-	for wait := firstRetry; ; {
+	for wait := firstRetry; ctx.Err() == nil; {
 		if err := f.await(ctx, func() bool { return f.written && !f.source.live }); err != nil {
 			return err
 		}
@@ -170,6 +170,7 @@ func (f *follower) resyncAll(ctx context.Context) error {
 		}
 		interrupt()
 	}
+	return context.Cause(ctx)
 }
 
 // finish hands the copy back to the group. It is live unless something has been missed
