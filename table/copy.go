@@ -112,14 +112,13 @@ func (c *replica) exact() bool {
 func (c *replica) apply(h *header, writes []write) {
 	from := &c.source
 	for i := range writes {
-		writes[i].tag = c.store.Prefetch(writes[i].key)
 		from.torn = from.torn || from.doubts && writes[i].flags&store.Batched != 0
 	}
 	from.cursor.Whole = max(from.cursor.Whole, h.To.Whole)
 	together := from.together()
-	for i := range writes {
+	for i, tag := range c.store.Prefetch(len(writes), func(i int) []byte { return writes[i].key }) {
 		if w := &writes[i]; w.version > from.cursor.Version && c.wants(w.key) {
-			c.store.WriteTagged(w.tag, w.key, w.value, w.flags|together)
+			c.store.WriteTagged(tag, w.key, w.value, w.flags|together)
 		}
 	}
 	from.cursor.Exact = max(from.cursor.Exact, h.To.Exact)

@@ -54,7 +54,6 @@ type write struct {
 	version    uint64
 	key, value []byte
 	flags      store.Flags
-	tag        store.Tag
 }
 
 func parseHeader(part []byte) (h header, err error) {

@@ -50,14 +50,14 @@ func (w *Writer) Write(batch ...Change) error {
 		flags = store.Batched | store.More
 	}
 	before := c.store.Version
-	for i := range batch {
+	for i, tag := range c.store.Prefetch(len(batch), func(i int) []byte { return batch[i].Key }) {
 		switch change := &batch[i]; {
 		case !change.Deleted:
-			c.store.Write(change.Key, change.Value, flags)
+			c.store.WriteTagged(tag, change.Key, change.Value, flags)
 		case c.reign.Listed:
-			c.store.Write(change.Key, nil, flags|store.Deleted)
+			c.store.WriteTagged(tag, change.Key, nil, flags|store.Deleted)
 		default: // a reader may have it from before
-			c.store.Write(change.Key, nil, flags|store.Deleted|store.Blind)
+			c.store.WriteTagged(tag, change.Key, nil, flags|store.Deleted|store.Blind)
 		}
 	}
 	if c.store.Version != before {

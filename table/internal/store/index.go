@@ -53,7 +53,13 @@ func (x *index) tag(slot int) Tag { return Tag(x.get(slot) >> placeBits) }
 
 func (x *index) place(slot int) place { return place(x.get(slot) % (1 << placeBits)) }
 
-func (x *index) touch(tag Tag) { x.sink += x.get(x.home(tag)) }
+func (x *index) touch(tags []Tag) {
+	var sum uint64
+	for _, tag := range tags {
+		sum += x.get(x.home(tag))
+	}
+	x.sink = sum
+}
 
 // next returns the first slot from there on that is empty, or has the tag.
 func (x *index) next(slot int, tag Tag) int {

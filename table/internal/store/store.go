@@ -12,6 +12,7 @@ package store
 
 import (
 	"bytes"
+	"iter"
 	"math/bits"
 
 	"github.com/cespare/xxhash/v2"
@@ -62,11 +63,24 @@ func (s *Store) Get(key []byte) ([]byte, bool) {
 	return nil, false
 }
 
-// Prefetch brings a key's part of the index near, ahead of a write.
-func (s *Store) Prefetch(key []byte) Tag {
-	tag := s.index.tagOf(key)
-	s.index.touch(tag)
-	return tag
+// Prefetch yields the number and the tag of each of so many keys, once its part of the index
+// is in the cache. Waiting for a few dozen of those takes little longer than for one.
+func (s *Store) Prefetch(count int, key func(int) []byte) iter.Seq2[int, Tag] {
+	return func(yield func(int, Tag) bool) {
+		var room [64]Tag
+		for first := 0; first < count; first += len(room) {
+			tags := room[:min(len(room), count-first)]
+			for i := range tags {
+				tags[i] = s.index.tagOf(key(first + i))
+			}
+			s.index.touch(tags)
+			for i, tag := range tags {
+				if !yield(first+i, tag) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // Write puts a value, or with Deleted among the flags deletes the key, and reports
