@@ -129,6 +129,13 @@ func WithoutHold() Option {
 	}
 }
 
+// Expendable is for messages whose loss the application makes good by itself. Flush still
+// reports it, but Close does not, and what Close gives up on is dropped. It leaves no event,
+// and does not count in messages_lost.
+func Expendable() Option {
+	return func(o *options) { o.Expendable, o.quiet = true, true }
+}
+
 // A ReceiverOption changes one of a [Receiver]'s defaults.
 type ReceiverOption struct{ change func(*control.ReceiverSpec) }
 

@@ -27,7 +27,7 @@ type Sender struct {
 	backend   backend.Sender
 	words     atomic.Pointer[ring.OutboxWords] // each daemon has its own
 	kind      inspect.StreamKind
-	quiet     bool // the node's own, whose losses are not the application's concern
+	quiet     bool // the node's own, or expendable: its losses are not the application's concern
 	snapshots *snapshotter
 	spread    *spread // of a connection to any instance
 	limit     int     // on a message's size

@@ -196,7 +196,7 @@ func (f *follower) isAhead() bool {
 func dial(ctx context.Context, node *midplane.Node, to midplane.Addr, service string) (*midplane.Sender, error) {
 	const queue = 64 << 10
 	return node.ConnectContext(ctx, to, service, midplane.AsProcessor(), midplane.WithQueueSize(queue),
-		midplane.WithHoldTime(lastRetry*5), midplane.WithStallTime(patience))
+		midplane.WithHoldTime(lastRetry*5), midplane.WithStallTime(patience), midplane.Expendable())
 }
 
 // closeLater does not wait for a question to be consumed, since nobody waits for its answer.

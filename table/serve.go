@@ -90,7 +90,7 @@ func awaitActive(ctx context.Context, node *midplane.Node) error {
 
 // openGroup returns nil if the role has gone again.
 func (c *replica) openGroup(ctx context.Context) (*midplane.Group, uint32, error) {
-	group, err := c.node.Publish(ctx, c.id.service(), midplane.WithStallTime(patience), midplane.WithMaxLag(patience))
+	group, err := c.node.Publish(ctx, c.id.service(), midplane.WithStallTime(patience), midplane.WithMaxLag(patience), midplane.Expendable())
 	if err != nil {
 		return nil, 0, err
 	}

@@ -34,6 +34,8 @@ type CopyStatus struct {
 	// Digest is equal for equal entries.
 	Digest uint64 `json:"digest"`
 	Synced bool   `json:"synced"`
+	// Silent is set if it has not answered, so that nothing else is known of it.
+	Silent bool `json:"silent,omitempty"`
 	// Lag is how many writes its application is behind. While it has none of this writer's, that is all.
 	Lag uint64 `json:"lag"`
 	// Resyncs counts the times that it has had to find its place by digests, as it does at first.
@@ -104,7 +106,7 @@ func (a *answer) describe(writer *state) CopyStatus {
 		s.Addr, s.PID, s.Standby = a.from.name.Addr, a.from.name.PID, a.serves()
 	}
 	if a.err != nil {
-		s.Failure = cmp.Or(s.Failure, "it does not answer")
+		s.Silent, s.Failure = true, cmp.Or(s.Failure, "it does not answer")
 	}
 	slices.SortFunc(s.Refusals, func(a, b Refusal) int { return bytes.Compare(a.Key, b.Key) })
 	return s

@@ -161,7 +161,7 @@ func (side *Side) Drain() (abandoned []inspect.Stream, done bool) {
 		if s.phase != closing {
 			continue
 		}
-		if s.end(s.err); !s.spec.Transient {
+		if s.end(s.err); !s.spec.Transient && !s.spec.Expendable {
 			abandoned = append(abandoned, s.Report())
 		}
 	}

@@ -52,3 +52,21 @@ func TestWhatOutlastsTheHoldTimeIsLostAndBothEndsAreTold(t *testing.T) {
 		t.Fatalf("%d are counted as lost, and the offer is %+v", r.Counters.MessagesLost, offer)
 	}
 }
+
+func TestAnExpendableStreamEndsUncountedOnceItsCloseIsOverdue(t *testing.T) {
+	r := newRig(t, "1.2.1")
+	spec := control.NewSenderSpec(inspect.Connection, "questions")
+	spec.Target, spec.Expendable = r.peers[0].Addr, true
+	s := r.open(spec)
+	s.ack(r.peers[0], 0, 0)
+	s.queue(2)
+	r.turn(0, 64)
+	s.ack(r.peers[0], 2, 0)
+	s.Close()
+	r.turn(0, 64)
+	s.wantSettled(1, false)
+	r.turn(spec.Stall+r.LinkTolerance, 64)
+	if s.wantSettled(3, true); !s.Ended() || r.Counters.MessagesLost != 0 {
+		t.Fatalf("ended: %v, with %d counted as lost", s.Ended(), r.Counters.MessagesLost)
+	}
+}

@@ -63,6 +63,9 @@ func (s *Sender) announce(l *loss, receiver wire.Addr) (state uint32) {
 	if !l.upTo(s.framer.nextID).Empty() {
 		state = control.StateLossy
 	}
+	if s.spec.Expendable {
+		l.count, l.untold = 0, wire.Span{}
+	}
 	if l.count > 0 && !control.Unobserved(s.spec.Name) {
 		s.side.Counters.MessagesLost += l.count
 	}

@@ -194,7 +194,7 @@ func (s *Sender) advance(quantum int) {
 		s.end(control.ErrCorrupt)
 	case s.dormant():
 		s.sleep()
-	case s.phase == closing && s.idle():
+	case s.phase == closing && (s.idle() || s.spec.Expendable && s.is(control.StateOverdue)):
 		s.end(s.err)
 	case s.spec.Transient && s.receiverGone():
 		s.end(cmp.Or(s.err, errReceiverGone))

@@ -79,6 +79,7 @@ func (p *Replier[C]) Route(to Destination, now time.Duration) (*Route[C], error)
 	spec := control.NewSenderSpec(inspect.Connection, to.Service())
 	spec.Target, spec.Transient, spec.Hold, spec.Stall = to.Addr, true, replyHold, Grace
 	spec.QueueBytes, spec.Priority = control.MinQueue, 1
+	spec.Expendable = true // a caller that has gone needs no reply, and any other finds the outcome unknown
 	conn, err := p.Connect(spec)
 	if err != nil {
 		return nil, err

@@ -51,6 +51,8 @@ type SenderSpec struct {
 	// Transient says that a connection's service is there already, and never comes
 	// back. The stream ends when its receiver goes, and does not outlast a Close.
 	Transient bool
+	// Expendable says that the application makes good what is lost, so the node does not report it.
+	Expendable bool
 }
 
 // An Instance is one listener of a service.
