@@ -14,7 +14,8 @@ import (
 
 func TestDemoOverAFXDP(t *testing.T) {
 	testenv.RequireRoot(t)
-	rig.Contains(t, rig.Start(t, "demo").Exits(0), "transport: AF_XDP (", "installed  1000000 routes", "planned switchover", "kill -9", "Nothing was lost")
+	rig.Contains(t, rig.Start(t, "demo").Exits(0), "transport: AF_XDP (", "1.4.1  got 1000000 changes", "planned switchover", "kill -9",
+		"1.4.1  got     100 changes  has 1000000 routes", "Nothing was lost")
 }
 
 func TestDemoWithoutPrivileges(t *testing.T) {
@@ -24,7 +25,7 @@ func TestDemoWithoutPrivileges(t *testing.T) {
 func TestInterruptedDemoLeavesNoProcess(t *testing.T) {
 	testenv.RequireRoot(t)
 	dir := rig.TempDir(t)
-	cmd := exec.Command(rig.Midplanectl(t), "demo", "--routes", "2000000000")
+	cmd := exec.Command(rig.Midplanectl(t), "demo", "--routes", "10000000")
 	cmd.Env = append(os.Environ(), "TMPDIR="+dir)
 	daemons := func() (count int) { // each names its file on its command line
 		paths, _ := filepath.Glob("/proc/*/cmdline")
@@ -39,7 +40,7 @@ func TestInterruptedDemoLeavesNoProcess(t *testing.T) {
 	demo.AwaitComplaint("%")
 	during := daemons()
 	demo.Signal(syscall.SIGINT).Exits(1, "interrupt")
-	if files, err := os.ReadDir(dir); during != 5 || daemons() != 0 || len(files) != 0 || err != nil {
+	if files, err := os.ReadDir(dir); during != 4 || daemons() != 0 || len(files) != 0 || err != nil {
 		t.Errorf("%d of %d daemons are left, and the files %v (%v)", daemons(), during, files, err)
 	}
 }
@@ -72,6 +73,7 @@ func TestWrongUseExitsTwo(t *testing.T) {
 		"send any a --datagram":            "datagrams cannot go",
 		"sub fib --instance":               "unknown flag",
 		"answer --group --instance a true": "instance",
+		"demo --routes 10000001":           "from 1 to 10000000",
 		"names a b":                        "unexpected argument",
 		"pub fib --members 1.2.1,x":        `"x"`,
 		"sub fib --count -1":               "--count",

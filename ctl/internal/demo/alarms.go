@@ -49,7 +49,6 @@ func (d *demo) raiseAlarms(ctx context.Context) error {
 	if crash.lost+crash.unflagged+crash.outOfOrder > 0 {
 		return errors.New("the takeover lost or reordered alarms, or repeated one without flagging it")
 	}
-	d.printf("\nNothing was lost.\n")
 	return nil
 }
 
@@ -91,10 +90,7 @@ func (d *demo) changeActive(ctx context.Context, title string, change func() err
 }
 
 func (d *demo) awaitAlarms(ctx context.Context, at card) error {
-	for ctx.Err() == nil && d.alarms.fewest(at.Addr()) < alarmsEachSide {
-		time.Sleep(10 * time.Millisecond)
-	}
-	return context.Cause(ctx)
+	return until(ctx, func() bool { return d.alarms.fewest(at.Addr()) >= alarmsEachSide })
 }
 
 // logAlarms runs the route processor's service until stop. It logs each alarm

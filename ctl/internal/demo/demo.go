@@ -3,11 +3,13 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os/exec"
+	"sync"
 	"time"
 
 	"github.com/midplane-net/midplane"
@@ -17,8 +19,9 @@ import (
 var (
 	routeProcessor = midplane.MustParseAddr("1.1")
 	lineCards      = []midplane.Addr{midplane.MustParseAddr("1.2.1"), midplane.MustParseAddr("1.3.1"), midplane.MustParseAddr("1.4.1")}
-	// The processors start in this order, so that the first is the active.
-	processors = append([]midplane.Addr{routeProcessor.WithSide(1), routeProcessor.WithSide(2)}, lineCards...)
+	lateCard       = lineCards[2]
+	// The others start in this order, so that the first is the active.
+	firstCards = []midplane.Addr{routeProcessor.WithSide(1), routeProcessor.WithSide(2), lineCards[0], lineCards[1]}
 )
 
 // patience bounds the whole demo, so that a fault shows as an error and not as a hang.
@@ -40,13 +43,17 @@ type Options struct {
 
 type demo struct {
 	Options
+	boot            func(midplane.Addr) (card, error)
+	fail            context.CancelCauseFunc
 	active, standby card
 	lineCards       []card
+	applications    sync.WaitGroup
+	fibs            []*fib
 	alarms          alarmLog
 }
 
 // Run builds the chassis, runs the demo on it, and takes it down. It fails if
-// any message is lost, altered, reordered, or repeated without warning.
+// a card's routes differ, or any alarm is lost, altered, reordered, or repeated without warning.
 func Run(ctx context.Context, options Options) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the demo did not finish within %v", patience))
 	defer cancel()
@@ -60,21 +67,37 @@ func Run(ctx context.Context, options Options) error {
 	return d.runInLab(ctx)
 }
 
-// run takes a card for each of the processors, and a note on what they are.
-func (d *demo) run(ctx context.Context, cards []card, note string) error {
+// run takes a note on what the cards are.
+func (d *demo) run(ctx context.Context, note string) (err error) {
+	ctx, d.fail = context.WithCancelCause(ctx)
+	defer d.applications.Wait()
+	defer d.fail(nil)
+	cards := make([]card, len(firstCards))
+	for i, addr := range firstCards {
+		if cards[i], err = d.boot(addr); err != nil {
+			return err
+		}
+	}
 	d.active, d.standby, d.lineCards = cards[0], cards[1], cards[2:]
 	status, err := d.active.Status()
 	if err != nil {
 		return err
 	}
 	d.printf("transport: %s\n%s\n", status.Transport, note)
-	if err = d.downloadRoutes(ctx); err == nil {
-		err = d.raiseAlarms(ctx)
+	for _, scene := range []func(context.Context) error{d.downloadRoutes, d.raiseAlarms, d.relistRoutes} {
+		if err := scene(ctx); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
 	}
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
+	d.printf("\nNothing was lost.\n")
+	return nil
+}
+
+func until(ctx context.Context, ready func() bool) error {
+	for ctx.Err() == nil && !ready() {
+		time.Sleep(10 * time.Millisecond)
 	}
-	return err
+	return context.Cause(ctx)
 }
 
 func (d *demo) printf(format string, args ...any) { _, _ = fmt.Fprintf(d.Output, format, args...) }
