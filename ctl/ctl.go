@@ -58,6 +58,7 @@ func rootCommand() *cobra.Command {
 		{"Run a card:", []*cobra.Command{keygenCommand(), fingerprintCommand(), runCommand(), configCommand(), loadCommand(), unloadCommand()}},
 		{"Send and receive:", []*cobra.Command{pubCommand(), subCommand(), sendCommand(), recvCommand(), pingCommand()}},
 		{"Request and reply:", []*cobra.Command{askCommand(), callCommand(), answerCommand()}},
+		{"Keep tables:", []*cobra.Command{tableCommand()}},
 		{"Intervene:", []*cobra.Command{switchoverCommand(), roleCommand(), evictCommand()}},
 		{"Look inside:", []*cobra.Command{
 			statusCommand(), peersCommand(), namesCommand(), streamsCommand(), clientsCommand(), eventsCommand(), topCommand(),

@@ -3,6 +3,7 @@ package ctl
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -76,9 +77,10 @@ func list[T any](ask survey.Question[[]T]) survey.Question[[]T] {
 func topCommand() *cobra.Command {
 	var interval time.Duration
 	var count uint
-	cmd := clientCommand("top", `Show rates, streams, events and peers, live
+	cmd := clientCommand("top", `Show rates, tables, streams, events and peers, live
 
-Blocked streams come first. Ctrl-C ends it.`, 0, 0, func(cmd *cobra.Command, _ []string, node *midplane.Node) error {
+The tables are those that this card has a copy of. Blocked streams come first.
+Ctrl-C ends it.`, 0, 0, func(cmd *cobra.Command, _ []string, node *midplane.Node) error {
 		ctx := cmd.Context()
 		before, err := sample(ctx, node)
 		wait := min(interval, 200*time.Millisecond) // the first view comes at once
@@ -116,6 +118,11 @@ func sample(ctx context.Context, node *midplane.Node) (s view.Sample, err error)
 	if s.Peers, err = node.Peers(); err != nil {
 		return s, err
 	}
-	s.Streams, err = node.Streams()
+	if s.Streams, err = node.Streams(); err != nil {
+		return s, err
+	}
+	const patience = 300 * time.Millisecond // for a stopped reader
+	tables, err := survey.Tables(ctx, node)
+	s.Tables = survey.Inspect(ctx, node, slices.DeleteFunc(tables, func(t survey.Table) bool { return !t.Here }), patience)
 	return s, err
 }

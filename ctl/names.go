@@ -8,12 +8,13 @@ import (
 
 	"github.com/midplane-net/midplane"
 	"github.com/midplane-net/midplane/ctl/internal/view"
+	"github.com/midplane-net/midplane/inspect"
 	"github.com/midplane-net/midplane/internal/control"
 )
 
 func namesCommand() *cobra.Command {
 	var asJSON, follow bool
-	cmd := clientCommand("names [PREFIX]", `List every service and subscription of the chassis, with its processor
+	cmd := clientCommand("names [PREFIX]", `List every service, subscription and table of the chassis, with its processor
 
 With --follow, each name is added or removed on a line of its own, in JSON too,
 beginning with those that are there.`, 0, 1, func(cmd *cobra.Command, args []string, node *midplane.Node) error {
@@ -22,11 +23,11 @@ beginning with those that are there.`, 0, 1, func(cmd *cobra.Command, args []str
 		if follow {
 			return untilStopped(cmd.Context(), followNames(cmd, node, prefix, asJSON))
 		}
-		directory, err := node.Names(cmd.Context(), prefix)
+		directory, err := node.Names(cmd.Context(), "")
 		if err != nil {
 			return err
 		}
-		return show(cmd, asJSON, directory.Names, view.Names)
+		return show(cmd, asJSON, view.Fold(directory.Names, prefix), view.Names)
 	})
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "then print each change")
 	return jsonFlag(cmd, &asJSON)
@@ -38,8 +39,11 @@ func followNames(cmd *cobra.Command, node *midplane.Node, prefix string, asJSON 
 			return err
 		}
 	}
-	for change, err := range node.WatchNames(cmd.Context(), prefix) {
-		for _, c := range view.NameChanges(change.Removed, change.Added) {
+	var directory []inspect.Name
+	for change, err := range node.WatchNames(cmd.Context(), "") {
+		before := view.Fold(directory, prefix)
+		directory = append(view.Without(directory, change.Removed), change.Added...)
+		for _, c := range view.NameChanges(before, view.Fold(directory, prefix)) {
 			if err == nil && asJSON {
 				err = outputJSON(cmd, c, "")
 			} else if err == nil {

@@ -86,13 +86,17 @@ func TestDaemonUnderAServiceManager(t *testing.T) {
 	rig.Start(t, "status", "--socket", socket).Exits(1, socket)
 }
 
+func scrape(c *rig.Lab, card string) string {
+	c.T.Helper()
+	return c.Do("exec", card, "bash", "-c", `exec 3<>/dev/tcp/127.0.0.1/9477; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; cat <&3`)
+}
+
 func TestMetrics(t *testing.T) {
 	c := newLab(t, "1.1.1", "--", "--metrics", "127.0.0.1:9477")
 	for range 2 { // streams with the same labels must add up, not collide
 		c.On("1.1.1", "send", "1.9", "bad\n\xff").Input("held\n").AwaitComplaint("waiting:")
 	}
-	const scrape = `exec 3<>/dev/tcp/127.0.0.1/9477; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; cat <&3`
-	rig.Contains(t, c.Do("exec", "1.1.1", "bash", "-c", scrape),
+	rig.Contains(t, scrape(c, "1.1.1"),
 		`midplane_role{role="active"} 1`, `midplane_plane_carrier{interface="eth0"} 1`, "midplane_frames_sent_total",
 		`midplane_streams_blocked{direction="out",kind="connection",name="bad\\n\\xff"} 2`)
 }

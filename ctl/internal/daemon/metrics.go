@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -13,8 +15,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/midplane-net/midplane"
+	"github.com/midplane-net/midplane/ctl/internal/survey"
 	"github.com/midplane-net/midplane/ctl/internal/view"
 	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/internal/control"
+	"github.com/midplane-net/midplane/table"
 )
 
 const metricsPath = "/metrics"
@@ -43,13 +48,16 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	peers, peersErr := c.node.Peers()
 	streams, streamsErr := c.node.Streams()
 	clients, clientsErr := c.node.Clients()
-	if err := errors.Join(statusErr, peersErr, streamsErr, clientsErr); err != nil {
+	ctx := context.Background()
+	tables, tablesErr := survey.Tables(ctx, c.node)
+	if err := errors.Join(statusErr, peersErr, streamsErr, clientsErr, tablesErr); err != nil {
 		metrics <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
 		return
 	}
 	s := scrape(metrics)
 	s.status(status)
 	s.streams(streams)
+	s.tables(ctx, c.node, tables)
 	s.gauge("clients", "Connected processes.", float64(len(clients)), nil)
 	for _, peer := range peers {
 		s.gauge("peer_up", "1 if the peer has been heard from lately.", oneIf(peer.Up), labels{"peer": peer.Addr.String()})
@@ -94,8 +102,8 @@ func (s scrape) status(status inspect.Status) {
 func (s scrape) streams(streams []inspect.Stream) {
 	type sum struct{ streams, blocked, queued, backlog, oldest float64 }
 	sums := map[[3]string]sum{}
-	for _, stream := range streams {
-		key := [3]string{view.Text(stream.Name), string(stream.Kind), view.Direction(stream.Outgoing)}
+	for _, stream := range slices.DeleteFunc(streams, view.Vacated) {
+		key := [3]string{streamLabel(stream.Name), string(stream.Kind), view.Direction(stream.Outgoing)}
 		consumed := stream.Sent
 		for _, m := range stream.Members {
 			if m.Joined || stream.Kind != inspect.Group {
@@ -116,6 +124,15 @@ func (s scrape) streams(streams []inspect.Stream) {
 		s.gauge("stream_backlog_messages", "Messages sent that the slowest receiver has not consumed.", t.backlog, l)
 		s.gauge("stream_oldest_seconds", "The age of the oldest unconsumed message.", t.oldest, l)
 	}
+}
+
+// streamLabel leaves out the random end of a name that midplane has made up, or each
+// reply and each reader of a table would begin a new series.
+func streamLabel(name string) string {
+	if _, part, _ := table.ParseService(name); part == table.Reading || control.Private(name) {
+		name = name[:strings.LastIndexByte(name, '/')] + "/*"
+	}
+	return view.Text(name)
 }
 
 func oneIf(condition bool) float64 {

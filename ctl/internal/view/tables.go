@@ -78,7 +78,7 @@ func Peers(peers []inspect.Peer) *Table {
 func Streams(streams []inspect.Stream) *Table {
 	t := new(Table)
 	t.Row("STREAM", "KIND", "WAY", "FROM", "TO", "PID", "SENT", "RECEIVED", "CONSUMED", "REPAIRS", "OLDEST", "NOTE")
-	for _, s := range streams {
+	for _, s := range slices.DeleteFunc(slices.Clone(streams), Vacated) {
 		way, age := Direction(s.Outgoing), orBlank(s.OldestAge.Round(time.Millisecond))
 		if len(s.Members) == 0 {
 			t.Row(s.Name, s.Kind, way, s.From, orBlank(s.To), "", s.Sent, "", "", "", age, blocked(s.Blocked))

@@ -75,10 +75,16 @@ func TerminalSize(w io.Writer) (columns, rows int, ok bool) {
 	return columns, rows, err == nil && columns > 0 && rows > 0
 }
 
+// IsTerminal reports whether w is one, even of no known size.
+func IsTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
 // Progress returns a function that shows a line in place of the one before. An
 // empty line clears it. A log gets one line a second instead.
 func Progress(w io.Writer) func(line string) {
-	if _, _, ok := TerminalSize(w); ok {
+	if IsTerminal(w) {
 		return func(line string) { _, _ = fmt.Fprint(w, "\r\x1b[K", line) }
 	}
 	var shown time.Time

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/midplane-net/midplane/inspect"
+	"github.com/midplane-net/midplane/table"
 )
 
 // A Sample is all that a node reports at one moment.
@@ -17,6 +18,7 @@ type Sample struct {
 	Peers   []inspect.Peer
 	Streams []inspect.Stream
 	Events  []inspect.Event
+	Tables  []table.Status // that the card has a copy of
 }
 
 // Top shows a sample, with rates since the one before. What is most urgent
@@ -44,6 +46,9 @@ func Top(before, now Sample) string {
 	down := slices.DeleteFunc(slices.Clone(now.Peers), func(p inspect.Peer) bool { return p.Up })
 	fmt.Fprintf(&b, "%d of %d peers up\n\n", len(now.Peers)-len(down), len(now.Peers))
 
+	if len(now.Tables) > 0 {
+		b.WriteString(Tables(now.Tables).String() + "\n")
+	}
 	streams := slices.Clone(now.Streams)
 	slices.SortStableFunc(streams, func(a, b inspect.Stream) int {
 		return cmp.Or(cmp.Compare(min(len(b.Blocked), 1), min(len(a.Blocked), 1)), cmp.Compare(b.OldestAge.Truncate(time.Second), a.OldestAge.Truncate(time.Second)))
