@@ -33,6 +33,12 @@ type RemoteError = call.RemoteError
 // repeated, and is then flagged so. Calls to [Any] are spread over the instances, each
 // to one with the fewest in progress, and so are in no order.
 func (s *Sender) Call(ctx context.Context, request []byte) ([]byte, error) {
+	return s.AppendCall(ctx, []byte{}, request)
+}
+
+// AppendCall is like Call, but appends the reply to room, so that large ones can use the
+// same memory in turn. If it fails, it returns nil.
+func (s *Sender) AppendCall(ctx context.Context, room, request []byte) ([]byte, error) {
 	if s.kind != inspect.Connection {
 		return nil, errors.New("midplane: only a connection can Call, and only a group can Ask")
 	}
@@ -40,7 +46,7 @@ func (s *Sender) Call(ctx context.Context, request []byte) ([]byte, error) {
 	if s.spread != nil {
 		ask = s.callAny
 	}
-	outcomes, err := ask(ctx, request)
+	outcomes, err := ask(ctx, room, request)
 	if err != nil {
 		return nil, err
 	}
@@ -53,10 +59,10 @@ func (s *Sender) Call(ctx context.Context, request []byte) ([]byte, error) {
 // all have consumed the request. It fails only as Send does: if ctx ends later, the
 // members that have not answered have [ErrOutcomeUnknown].
 func (g *Group) Ask(ctx context.Context, request []byte) ([]Outcome, error) {
-	return g.ask(ctx, request)
+	return g.ask(ctx, []byte{}, request)
 }
 
-func (s *Sender) ask(ctx context.Context, request []byte) ([]Outcome, error) {
+func (s *Sender) ask(ctx context.Context, room, request []byte) ([]Outcome, error) {
 	if err := tooLarge(len(request), MaxMessage-call.RequestHeaderSize); err != nil {
 		return nil, err
 	}
@@ -70,6 +76,7 @@ func (s *Sender) ask(ctx context.Context, request []byte) ([]Outcome, error) {
 	waiting, stop := context.WithCancelCause(listening)
 	defer stop(nil)
 	c := calls.Begin(s.kind == inspect.Group, func() { stop(nil) })
+	c.AppendTo(room)
 	id, err := s.sendMarked(ctx, c.Request(request), control.Marking{Request: true})
 	if err == nil {
 		defer context.AfterFunc(ctx, func() { stop(ctx.Err()) })()

@@ -33,7 +33,7 @@ type lane struct {
 }
 
 // callAny makes a call on whichever instance has the fewest in progress.
-func (s *Sender) callAny(ctx context.Context, request []byte) ([]Outcome, error) {
+func (s *Sender) callAny(ctx context.Context, room, request []byte) ([]Outcome, error) {
 	if s.is(control.StateShut) {
 		return nil, s.whyShut()
 	}
@@ -42,10 +42,10 @@ func (s *Sender) callAny(ctx context.Context, request []byte) ([]Outcome, error)
 		return nil, err
 	}
 	if l == nil { // it waits for the first to come
-		return s.ask(ctx, request)
+		return s.ask(ctx, room, request)
 	}
 	defer s.spread.put(l)
-	return l.conn.ask(ctx, request)
+	return l.conn.ask(ctx, room, request)
 }
 
 func (p *spread) take(ctx context.Context, s *Sender) (*lane, error) {

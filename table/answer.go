@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/midplane-net/midplane"
@@ -63,20 +64,22 @@ type state struct {
 
 // answerAll answers the calls to a service until that is closed.
 func (c *replica) answerAll(ctx context.Context, calls *midplane.Receiver) error {
+	room := sync.OnceValue(func() []byte { return make([]byte, 0, fetchSize+fetchSize/8) })
 	for m, err := range calls.Messages(ctx) {
 		switch {
 		case midplane.IsNotice(err):
 		case err != nil:
 			return err
 		case m.Request:
-			reply, failure := c.answer(ctx, m.Data)
+			reply, failure := c.answer(ctx, m.Data, room)
 			_ = calls.Reply(ctx, m, reply, failure) // whoever asked finds out, and asks again
 		}
 	}
 	return nil
 }
 
-func (c *replica) answer(ctx context.Context, request []byte) ([]byte, error) {
+// answer builds a part in room, which most copies never need.
+func (c *replica) answer(ctx context.Context, request []byte, room func() []byte) ([]byte, error) {
 	var q question
 	if err := json.Unmarshal(request, &q); err != nil {
 		return nil, fmt.Errorf("table: a malformed question: %w", err)
@@ -92,7 +95,7 @@ func (c *replica) answer(ctx context.Context, request []byte) ([]byte, error) {
 	case err != nil:
 		return nil, err
 	case q.About == aboutPart:
-		return c.fetch(&q, s), nil
+		return c.fetch(room(), &q, s), nil
 	case q.About != aboutDigests || q.Fan < 1 || q.Fan > firstFan || len(s.list)<<q.Fan > maxDigests:
 		return nil, fmt.Errorf("table: no answer to a question about %.20q", q.About)
 	}
@@ -150,11 +153,11 @@ func (c *replica) digests(s *sieve, fan int, prefix []byte, end uint64) []uint64
 	return digests
 }
 
-func (c *replica) fetch(q *question, s *sieve) []byte {
+func (c *replica) fetch(room []byte, q *question, s *sieve) []byte {
 	wanted := func(r store.Record) bool {
 		return bytes.HasPrefix(r.Key(), q.Prefix) && (r.Version() > q.Version || (!q.Empty || !r.Is(store.Deleted)) && s.has(r.Key()))
 	}
-	b := newBuilder(make([]byte, 0, fetchSize+fetchSize/8), store.Cursor{Version: q.After})
+	b := newBuilder(room, store.Cursor{Version: q.After})
 	for done := false; !done; {
 		c.mu.Lock()
 		if c.store.Floor > max(b.To.Version, q.Version) {

@@ -159,7 +159,7 @@ func (f *follower) resyncAll(ctx context.Context) error {
 			conn, err = dial(attempt, f.node, f.id.Owner, f.id.service())
 		}
 		if err == nil {
-			err = (&resync{copy: f.replica, call: conn.Call, join: f.join}).run(attempt)
+			err = (&resync{copy: f.replica, call: conn.AppendCall, join: f.join}).run(attempt)
 		}
 		if f.finish(err == nil, doubts); err == nil || attempt.Err() != nil {
 			wait = firstRetry

@@ -98,9 +98,9 @@ func (c *replica) isOwn(name inspect.Name) bool {
 }
 
 func impatient(conn *midplane.Sender) caller {
-	return func(ctx context.Context, request []byte) ([]byte, error) {
+	return func(ctx context.Context, room, request []byte) ([]byte, error) {
 		ctx, cancel := context.WithTimeout(ctx, inheritTime)
 		defer cancel()
-		return conn.Call(ctx, request)
+		return conn.AppendCall(ctx, room, request)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"runtime"
 
 	"github.com/midplane-net/midplane/table/internal/store"
 )
@@ -32,19 +33,19 @@ type resync struct {
 
 var errTooLate = errors.New("table: the log no longer has all that was deleted meanwhile")
 
-type caller = func(ctx context.Context, request []byte) ([]byte, error)
+type caller = func(ctx context.Context, room, request []byte) ([]byte, error)
 
-func ask(ctx context.Context, call caller, q *question) ([]byte, error) {
+func ask(ctx context.Context, call caller, room []byte, q *question) ([]byte, error) {
 	request, err := json.Marshal(q)
 	if err != nil {
 		return nil, err
 	}
-	return call(ctx, request)
+	return call(ctx, room, request)
 }
 
 func askState(ctx context.Context, call caller, q question) (s state, err error) {
 	q.About = aboutState
-	reply, err := ask(ctx, call, &q)
+	reply, err := ask(ctx, call, nil, &q)
 	if err != nil {
 		return s, err
 	}
@@ -104,7 +105,7 @@ func (r *resync) compare(ctx context.Context, q *question, own, other *state) er
 		}
 		summed := make(chan []uint64, 1)
 		go func() { summed <- r.copy.digests(s, q.Fan, nil, own.Version) }()
-		reply, err := ask(ctx, r.call, q)
+		reply, err := ask(ctx, r.call, nil, q)
 		ours := <-summed
 		if err != nil {
 			return err
@@ -163,13 +164,15 @@ type fetched struct {
 func (r *resync) fetch(ctx context.Context, q *question, other *state) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	begin := func(q question) <-chan fetched {
+	var spare []byte // the last part that was applied
+	begin := func(room []byte, q question) <-chan fetched {
 		done := make(chan fetched, 1)
-		go func() { done <- r.fetchOne(ctx, &q) }()
+		go func() { done <- r.fetchOne(ctx, room, &q) }()
+		runtime.Gosched() // or on one core the question waits until the last part is applied
 		return done
 	}
 	q.About = aboutPart
-	for coming, exact := begin(*q), other.Version; ; {
+	for coming, exact := begin(nil, *q), other.Version; ; {
 		got := <-coming
 		if errors.Is(got.err, errTooLate) {
 			r.tooLate = other.Version
@@ -182,16 +185,17 @@ func (r *resync) fetch(ctx context.Context, q *question, other *state) error {
 		exact = max(exact, to.Exact, to.Whole)
 		more := to.Version < exact || to.InBatch
 		if q.After = to.Version; more {
-			coming = begin(*q)
+			coming = begin(spare[:0], *q)
 		}
 		if done, err := r.take(&got, q); done || err != nil || !more {
 			return err
 		}
+		spare = got.part
 	}
 }
 
-func (r *resync) fetchOne(ctx context.Context, q *question) (got fetched) {
-	part, err := ask(ctx, r.call, q)
+func (r *resync) fetchOne(ctx context.Context, room []byte, q *question) (got fetched) {
+	part, err := ask(ctx, r.call, room, q)
 	if err == nil && len(part) == 0 {
 		err = errTooLate
 	}

@@ -102,7 +102,7 @@ func (c *contact) ask(ctx context.Context, node *midplane.Node, q question) *ans
 	a := &answer{from: c}
 	conn, err := c.connect(ctx, node)
 	if a.err = err; err == nil {
-		a.state, a.err = askState(ctx, conn.Call, q)
+		a.state, a.err = askState(ctx, conn.AppendCall, q)
 	}
 	if errors.Is(a.err, midplane.ErrDaemonRestarted) {
 		c.hangUp()

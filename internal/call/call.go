@@ -1,7 +1,6 @@
 package call
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -63,6 +62,7 @@ type Call struct {
 
 	state     State
 	id        uint64 // of the request, in its stream
+	room      []byte
 	lingered  time.Duration
 	receivers []receiver
 }
@@ -80,6 +80,13 @@ func (c *Call) State() State {
 	c.caller.mu.Lock()
 	defer c.caller.mu.Unlock()
 	return c.state
+}
+
+// AppendTo has each reply appended to room, which for a group must have no capacity.
+func (c *Call) AppendTo(room []byte) {
+	c.caller.mu.Lock()
+	defer c.caller.mu.Unlock()
+	c.room = room
 }
 
 // Sent says that the stream has taken the request. For a group, the report fixes
@@ -168,7 +175,7 @@ func (c *Call) answered(from wire.Addr, status Status, data []byte) {
 		r.left = true
 		return
 	case status == Replied:
-		r.Outcome = Outcome{Addr: from, Reply: bytes.Clone(data)}
+		r.Outcome = Outcome{Addr: from, Reply: append(c.room, data...)}
 	case status == Ignored:
 		r.Outcome = Outcome{Addr: from, Err: noReply(from)}
 	default:
