@@ -3,6 +3,7 @@ package midplane
 import (
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/midplane-net/midplane/internal/backend"
 	"github.com/midplane-net/midplane/internal/call"
@@ -41,13 +42,25 @@ func newReplier(n *Node) *replier {
 	return p
 }
 
-func (p *replier) send(ctx context.Context, to call.Destination, reply []byte) error {
+// spareReplies are the buffers of those that have been sent.
+var spareReplies = sync.Pool{New: func() any { return new([]byte) }}
+
+func (p *replier) reply(ctx context.Context, to call.ReturnAddress, status call.Status, data []byte) error {
+	buffer := spareReplies.Get().(*[]byte)
+	*buffer = to.AppendReply((*buffer)[:0], status, data)
+	return p.send(ctx, to.Destination, buffer)
+}
+
+// send makes the buffer a spare once it has sent it.
+func (p *replier) send(ctx context.Context, to call.Destination, buffer *[]byte) error {
+	reply := *buffer
 	route, err := p.Route(to, clock.Now())
 	if err != nil {
 		return err
 	}
 	p.reviews.start()
 	if route.Conn.TrySend(reply) == nil {
+		spareReplies.Put(buffer)
 		return nil
 	}
 	var verdict call.Verdict
@@ -64,7 +77,9 @@ func (p *replier) send(ctx context.Context, to call.Destination, reply []byte) e
 			// other failure the caller is gone, or finds the outcome unknown.
 			err := route.Conn.Send(context.Background(), reply)
 			if p.Undefer(route, len(reply), clock.Now()); errors.Is(err, ErrNotActive) {
-				_ = p.send(context.Background(), to, reply)
+				_ = p.send(context.Background(), to, buffer)
+			} else {
+				spareReplies.Put(buffer)
 			}
 			p.changed.Ring()
 		})

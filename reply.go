@@ -86,7 +86,7 @@ func (r *Receiver) Reply(ctx context.Context, request Message, data []byte, fail
 	if !ok {
 		return errors.New("midplane: the message is no request, or is already answered or consumed")
 	}
-	err := r.node.replier.send(ctx, open.Destination, open.Reply(status, data))
+	err := r.node.replier.reply(ctx, open.ReturnAddress, status, data)
 	if err != nil {
 		r.requests.add(open)
 	}
@@ -105,7 +105,7 @@ func (r *Receiver) ignoreRequests(position uint32) bool {
 			r.requests.add(open)
 			return false
 		default: // if this fails, the caller finds the outcome unknown
-			_ = r.node.replier.send(impatient, open.Destination, open.Reply(open.unanswered, nil))
+			_ = r.node.replier.reply(impatient, open.ReturnAddress, open.unanswered, nil)
 		}
 	}
 	return true

@@ -7,6 +7,7 @@ package call
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/midplane-net/midplane/wire"
 )
@@ -54,7 +55,12 @@ func ParseRequest(from wire.Addr, message []byte) (_ ReturnAddress, data []byte,
 
 // Reply returns the message that answers the request.
 func (a ReturnAddress) Reply(status Status, data []byte) []byte {
-	message := binary.BigEndian.AppendUint64(make([]byte, 0, ReplyHeaderSize+len(data)), a.number)
+	return a.AppendReply(nil, status, data)
+}
+
+// AppendReply is like Reply, but appends the message to room.
+func (a ReturnAddress) AppendReply(room []byte, status Status, data []byte) []byte {
+	message := binary.BigEndian.AppendUint64(slices.Grow(room, ReplyHeaderSize+len(data)), a.number)
 	return append(append(message, byte(status)), data...)
 }
 
