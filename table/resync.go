@@ -142,6 +142,9 @@ func (c *replica) doubt(q *question, other *state) error {
 			}
 		}
 	}
+	if q.Empty && len(c.prefix) == 0 {
+		c.store.Expect(min(max(other.Entries, 0), MaxEntries))
+	}
 	if !next.sweep {
 		q.After = q.Version
 	}

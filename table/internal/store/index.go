@@ -3,6 +3,7 @@ package store
 import (
 	"encoding/binary"
 	"hash/maphash"
+	"math/bits"
 )
 
 // A Tag is a key's hash in one store. Its seed is secret, so no source can choose keys
@@ -101,8 +102,19 @@ func (x *index) reserve() {
 	if x.slots != nil && x.used < 3<<x.bits/4 && x.empty(len(x.slots)/slotSize-1) {
 		return
 	}
+	x.grow(max(x.bits+1, minBits))
+}
+
+// expect makes room for that many keys in one step.
+func (x *index) expect(keys int) {
+	if need := bits.Len(uint(keys + keys/3)); need > max(x.bits, minBits) {
+		x.grow(need)
+	}
+}
+
+func (x *index) grow(bits int) {
 	old := *x
-	x.bits = max(x.bits+1, minBits)
+	x.bits = bits
 	x.slots = allocate((1<<x.bits+spareSlots)*slotSize, true)
 	for from := range len(old.slots) / slotSize {
 		if word := old.get(from); word != 0 {

@@ -55,6 +55,9 @@ func (s *Store) Free() {
 	*s = Store{index: newIndex()}
 }
 
+// Expect says how many entries there will soon be.
+func (s *Store) Expect(entries int) { s.index.expect(entries) }
+
 // Get returns a key's value.
 func (s *Store) Get(key []byte) ([]byte, bool) {
 	if _, r := s.find(s.index.tagOf(key), key); r != nil && !r.Is(Deleted) {
