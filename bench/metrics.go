@@ -34,6 +34,7 @@ const (
 	// Of a table's readers, the worst. Memory is at its peak.
 	ReaderResident = "reader_resident_mib"      // of the process that has the copy
 	CardResident   = "with_daemon_resident_mib" // what the two share counts twice
+	ReaderGrowth   = "reader_growth_mib"        // beyond what that process had before it followed
 	Changes        = "changes_per_reader"
 	Relisted       = "relisted_ms" // from the kill until all have the new listing
 	DownloadBytes  = "download_bytes"

@@ -15,13 +15,15 @@ import (
 type tableTrial struct {
 	*trial
 	ctx              context.Context
-	writers, readers []*host.Host // the active first
+	writers, readers []*host.Host   // the active first
+	idle             []host.Outcome // the readers, before they followed
 	m                metrics
 	err              error
 }
 
 func (t *trial) runTable(ctx context.Context) (metrics, error) {
 	tt := &tableTrial{trial: t, ctx: ctx, writers: t.hosts[:t.Senders], readers: t.hosts[t.Senders:], m: metrics{}}
+	tt.idle = tt.peek(tt.readers)
 	map[workload.Kind]func(){
 		workload.TableLoad:     tt.load,
 		workload.TableLate:     tt.joinLate,
@@ -111,14 +113,21 @@ func (t *tableTrial) measureRate(fill func()) {
 	start := time.Now()
 	fill()
 	t.m[MessageRate] = float64(t.Entries) / time.Since(start).Seconds()
-	for _, reader := range t.peek(t.readers) {
-		own, all := reader.Peak, reader.Peak+reader.DaemonPeak
-		if t.system.Server {
-			own, all = reader.DaemonPeak, reader.DaemonPeak
-		}
+	for i, reader := range t.peek(t.readers) {
+		own, all := t.peaks(reader)
+		before, _ := t.peaks(t.idle[i])
+		t.m[ReaderGrowth] = max(t.m[ReaderGrowth], mebibytes(own-min(before, own)))
 		t.m[ReaderResident] = max(t.m[ReaderResident], mebibytes(own))
 		t.m[CardResident] = max(t.m[CardResident], mebibytes(all))
 	}
+}
+
+// peaks returns the memory of the process that has a reader's copy, and that of all on its card.
+func (t *tableTrial) peaks(reader host.Outcome) (own, all uint64) {
+	if t.system.Server {
+		return reader.DaemonPeak, reader.DaemonPeak
+	}
+	return reader.Peak, reader.Peak + reader.DaemonPeak
 }
 
 func (t *tableTrial) cpuTime() (total time.Duration) {

@@ -65,6 +65,7 @@ var targets = []target{
 	atLeast(3, bench.MessageRate, "table3-64", "table8-64").of(daemon).times("redis"),
 	atLeast(2, bench.MessageRate, "table-late").of(daemon).times("redis"),
 	atMost(0.7, bench.ReaderResident, "table3-64", "table8-64", "table-late").of(daemon).times("redis"),
+	atMost(0.7, bench.ReaderGrowth, "table3-64", "table8-64", "table-late").of(daemon).times("redis"),
 	atMost(0.02, bench.ResyncShare, "table-resync").of(daemon),
 	atMost(bench.Differences, bench.Changes, "table-resync", "table-takeover").of(daemon), // fewer fail the trial
 	// Ten times the entries in twelve times as long.
