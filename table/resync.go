@@ -142,7 +142,7 @@ func (c *replica) doubt(q *question, other *state) error {
 			}
 		}
 	}
-	if q.Empty && len(c.prefix) == 0 {
+	if c.store.Len == 0 && len(c.prefix) == 0 {
 		c.store.Expect(min(max(other.Entries, 0), MaxEntries))
 	}
 	if !next.sweep {
