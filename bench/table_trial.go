@@ -42,16 +42,16 @@ func (t *tableTrial) load() {
 }
 
 func (t *tableTrial) joinLate() {
-	t.write(0, 0)
+	t.writeAlone()
 	t.measureRate(func() { t.step(t.readers, workload.Follow, 0) })
 	t.verify(0, t.Entries)
 }
 
 func (t *tableTrial) resync() {
-	t.write(0, 0)
-	download := t.traffic(func() { t.step(t.readers, workload.Follow, 0) })
+	t.writeAlone()
+	download := t.traffic(t.Senders, func() { t.step(t.readers, workload.Follow, 0) })
 	t.verify(0, t.Entries)
-	resync := t.traffic(func() { t.step(t.readers, workload.Resume, t.differences()) })
+	resync := t.traffic(t.Senders, func() { t.step(t.readers, workload.Resume, t.differences()) })
 	t.m[Changes] = t.verify(0, t.differences())
 	t.m[DownloadBytes], t.m[ResyncBytes], t.m[ResyncShare] = download, resync, resync/download
 }
@@ -92,6 +92,15 @@ func (t *tableTrial) connect() {
 func (t *tableTrial) write(revised, copies int) {
 	t.step(t.writers[:1], workload.List, revised)
 	t.step(t.writers[:1], workload.Flush, copies)
+}
+
+// writeAlone returns once the writer has the whole table, and has stopped sending it to nobody.
+func (t *tableTrial) writeAlone() {
+	const pause, chatter = 100 * time.Millisecond, 16 << 10
+	t.write(0, 0)
+	for t.traffic(0, func() { time.Sleep(pause) }) > chatter && t.err == nil {
+		t.err = context.Cause(t.ctx)
+	}
 }
 
 // verify checks each reader's copy, and that its application, if it has one, has had the
@@ -148,16 +157,16 @@ func (t *tableTrial) peek(hosts []*host.Host) []host.Outcome {
 	return outcomes
 }
 
-// traffic returns the bytes of all frames on the first reader's cable during f, both ways.
-func (t *tableTrial) traffic(f func()) float64 {
-	before := t.carried()
+// traffic returns the bytes of all frames on a card's cable during f, both ways.
+func (t *tableTrial) traffic(card int, f func()) float64 {
+	before := t.carried(card)
 	f()
-	return float64(t.carried() - before)
+	return float64(t.carried(card) - before)
 }
 
-func (t *tableTrial) carried() (bytes uint64) {
+func (t *tableTrial) carried(card int) (bytes uint64) {
 	t.do(func() error {
-		return t.cards[t.Senders].Cables[0].AtSwitch(func(index int) error {
+		return t.cards[card].Cables[0].AtSwitch(func(index int) error {
 			link, err := netlink.LinkByIndex(index)
 			if err == nil {
 				bytes = link.Attrs().Statistics.RxBytes + link.Attrs().Statistics.TxBytes
