@@ -63,6 +63,10 @@ func TestEachOutcomeOfACall(t *testing.T) {
 		if remote, ok := errors.AsType[*midplane.RemoteError](callEcho(r.ctx, conn, "fail")); !ok || remote.From != b.Addr() || remote.Text != "no such route" {
 			r.Fatalf("got %v", remote)
 		}
+		room := append(make([]byte, 0, 16), "re: "...)
+		if reply, err := conn.AppendCall(r.ctx, room, []byte("ping")); err != nil || string(reply) != "re: ping" || &reply[0] != &room[0] {
+			r.Fatalf("got %q, %v, or the reply is not in the room", reply, err)
+		}
 		_, err := conn.Call(r.ctx, payloadOf(1, midplane.MaxMessage))
 		r.fails(err, midplane.ErrTooLarge)
 		_, err = r.group(a, nil).Call(r.ctx, nil)
