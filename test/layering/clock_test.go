@@ -15,7 +15,7 @@ func TestTimersNeverSeeTheWallClock(t *testing.T) {
 	readers := []string{"Now", "Since", "Until"}
 	// Elsewhere a time.Time will do, since it is compared by its monotonic reading.
 	wallReadings := []string{"Unix", "UnixMilli", "UnixMicro", "UnixNano", "CLOCK_REALTIME", "Gettimeofday"}
-	for _, p := range stateMachines.and(".", "internal/clock", "internal/driver", "internal/ipc", "replica", "netconn", "xdp").among(t, list(t, "./...")) {
+	for _, p := range stateMachines.and(".", "internal/clock", "internal/driver", "internal/ipc", "replica", "netconn", "table", "xdp").among(t, list(t, "./...")) {
 		timeless := stateMachines.has(p.ImportPath)
 		for _, name := range p.GoFiles {
 			path := filepath.Join(p.Dir, name)

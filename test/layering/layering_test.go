@@ -95,10 +95,14 @@ func TestImportsPointOneWay(t *testing.T) {
 	}
 }
 
-func TestNetconnUsesThePublicAPIAlone(t *testing.T) {
-	for _, imported := range list(t, "./netconn")[0].Imports {
-		if everything.has(imported) && !(set{".", "inspect"}).has(imported) {
-			t.Errorf("netconn imports %s", imported)
+func TestNetconnAndTableUseThePublicAPIAlone(t *testing.T) {
+	for _, name := range []string{"netconn", "table"} {
+		for _, p := range list(t, "./"+name+"/...") {
+			for _, imported := range p.Imports {
+				if everything.has(imported) && !(set{".", "inspect", name + "/..."}).has(imported) {
+					t.Errorf("%s imports %s", p.ImportPath, imported)
+				}
+			}
 		}
 	}
 }
@@ -127,7 +131,7 @@ func TestLibraryStaysLight(t *testing.T) {
 }
 
 func TestOnlyTheNamedPackagesCanBeImported(t *testing.T) {
-	forUsers := set{".", "replica", "netconn", "inspect", "midplanetest", "wire/layer"}
+	forUsers := set{".", "replica", "netconn", "table", "inspect", "midplanetest", "wire/layer"}
 	parts := set{"bpf", "xdp", "ring", "fastpath/...", "slowpath", "ctl", "bench", "wire"}
 	for _, p := range list(t, "./...") {
 		hidden := p.Name == "main" || len(p.GoFiles)+len(p.CgoFiles) == 0 || strings.Contains(p.ImportPath+"/", "/internal/")
