@@ -42,6 +42,13 @@ func (c *replica) inherit(ctx context.Context, term uint32) reign {
 	c.mu.Lock()
 	own := &answer{state: c.state()}
 	c.mu.Unlock()
+	// With nothing else to go on from, the mate's copy is worth a longer wait.
+	mate := slices.IndexFunc(others, func(a *answer) bool { return a.serves() && a.err != nil })
+	if mate >= 0 && !own.Usable && !slices.ContainsFunc(others, func(a *answer) bool { return a.Usable }) {
+		waiting, cancel := context.WithTimeout(ctx, inheritTime)
+		defer cancel()
+		others[mate] = others[mate].from.ask(waiting, c.node, question{Term: term})
+	}
 
 	// Of equals, its own is the cheapest to go on from, and the mate's the surest.
 	all := append([]*answer{own}, others...)
