@@ -77,6 +77,14 @@ directory:
 sim-mutants:
 	$(GO) test ./test/internal/sim -run '^TestMutants$$' -timeout 0 -v -mutants
 
+.PHONY: table-seeds table-mutants
+table-seeds: SEEDS = 500
+table-seeds:
+	$(GO) test ./test/table -run '^TestSeeds$$' -count 1 -timeout 0 -seeds $(SEEDS)
+
+table-mutants:
+	$(GO) test ./test/table -run '^TestMutants$$' -timeout 0 -v -mutants
+
 # go test fuzzes one target at a time. Each gets FUZZTIME, which
 # would otherwise nearly all go on shrinking the first new input.
 fuzz:

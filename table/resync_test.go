@@ -1,0 +1,105 @@
+package table
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"testing"
+)
+
+func TestResyncGoesBeyondWhatWasSetAsideBeforeAGap(t *testing.T) {
+	w, f := newWriter(t), newFollower(t)
+	must(t, w.Put([]byte("first"), nil))
+	f.take(w.nextPart())
+	fill(t, w, "missed")
+	f.doubt()
+	if must(t, f.catchUp(t.Context(), w.copy.call)); !f.equals(w) {
+		t.Errorf("the copy has %d of %d entries", f.store.Len, w.Len())
+	}
+}
+
+func TestResyncBeginsAgainIfDeletionsAreForgottenMeanwhile(t *testing.T) {
+	w, f := newWriter(t), newFollower(t)
+	fill(t, w, "key")
+	fetches := 0
+	must(t, f.catchUp(t.Context(), func(ctx context.Context, room, request []byte) ([]byte, error) {
+		if isFetch(request) {
+			if fetches++; fetches == 2 {
+				must(t, w.Delete([]byte("key0")))
+				forgetDeletions(t, w)
+			}
+		}
+		return w.copy.call(ctx, room, request)
+	}))
+	if !f.equals(w) || f.resyncs != 2 {
+		t.Errorf("after %d resyncs the copy has %d entries, want 2 and %d", f.resyncs, f.store.Len, w.Len())
+	}
+}
+
+func isFetch(request []byte) bool {
+	var q question
+	return json.Unmarshal(request, &q) == nil && q.About == aboutPart
+}
+
+func TestBatchIsInOneCallWhenOnlyASweepMakesItsDeletion(t *testing.T) {
+	w, f := newWriter(t), newFollower(t)
+	calls := map[string]int{} // in which each key has last come
+	count := 0
+	app := f.attach(func(changes []Change) error {
+		count++
+		for _, c := range changes {
+			calls[string(c.Key)] = count
+		}
+		return nil
+	}, nil)
+	catchUp := func() {
+		must(t, f.catchUp(t.Context(), w.copy.call))
+		for app.pending() && app.collect() {
+			app.conclude(app.call())
+		}
+	}
+	must(t, w.Put([]byte("old"), nil))
+	catchUp()
+	must(t, w.Write(Change{Key: []byte("new")}, Change{Key: []byte("old"), Deleted: true}))
+	fill(t, w, "more")
+	forgetDeletions(t, w)
+	fill(t, w, "yet more")
+	if catchUp(); f.has("old") || calls["old"] != calls["new"] {
+		t.Errorf("the keys came in these calls: %v", calls)
+	}
+}
+
+func TestCopyTakesNoMoreOnceItHasAnsweredTheNextWriter(t *testing.T) {
+	w, f := newWriter(t), newFollower(t)
+	must(t, f.catchUp(t.Context(), w.copy.call))
+	must(t, w.Put([]byte("late"), nil))
+	_, err := askState(t.Context(), f.call, question{Term: 2})
+	must(t, err)
+	if f.take(w.nextPart()); f.has("late") {
+		t.Error("it has an entry that the next writer cannot know of")
+	}
+	if must(t, f.catchUp(t.Context(), w.copy.call)); !f.equals(w) {
+		t.Error("it does not follow a writer that has stayed after all")
+	}
+}
+
+func TestCopyInTheMiddleOfAResyncRanksByWhatItMayHave(t *testing.T) {
+	w, behind, ahead := newWriter(t), newFollower(t), newFollower(t)
+	must(t, behind.catchUp(t.Context(), w.copy.call))
+	fill(t, w, "key")
+	must(t, ahead.hold(func(yield func(key, value []byte) bool) { yield([]byte("held"), nil) }))
+	fetches, lost := 0, errors.New("the writer has died")
+	if err := ahead.catchUp(t.Context(), func(ctx context.Context, room, request []byte) ([]byte, error) {
+		if isFetch(request) {
+			if fetches++; fetches > 1 {
+				return nil, lost
+			}
+		}
+		return w.copy.call(ctx, room, request)
+	}); !errors.Is(err, lost) {
+		t.Fatal(err)
+	}
+	if a, b := ahead.state(), behind.state(); !ahead.has("key0") || a.Usable || rank(&a, &b) <= 0 {
+		t.Errorf("%+v does not rank above %+v", a, b)
+	}
+}
