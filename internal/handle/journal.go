@@ -43,8 +43,8 @@ func (j *journal) extend(p *Producer, needed, limit uint64) uint64 {
 			p.ReadAt(at, j.savedTo)
 			j.savedTo += uint64(len(at))
 		}
-	} else if j.savedTo == start && len(j.saved.Bytes) > 4*len(p.Bytes) {
-		j.saved.Bytes = nil // a large message has passed
+	} else if j.savedTo == start && len(j.saved.Bytes) > 4*max(len(p.Bytes), control.DefaultQueue) {
+		j.saved.Bytes = nil // a large message has passed, and not merely one beyond a small ring
 	}
 	return limit
 }
