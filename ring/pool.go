@@ -3,6 +3,8 @@
 // the engine.
 package ring
 
+import "slices"
+
 // A Frame names one buffer of a [Pool].
 type Frame uint32
 
@@ -119,10 +121,15 @@ func (p *Pool) MustBeForSending(f Frame) {
 	}
 }
 
-// Return ends a loan.
+// Return ends a loan. If that frees the frame, others are given out first: a device that has
+// yet to read it would otherwise lose the first of any two frames sent close together, every time.
 func (p *Pool) Return(f Frame) {
+	const others = 16
 	p.states[f].lent = false
-	p.Release(f)
+	if p.Release(f); p.states[f].references == 0 {
+		last := len(p.sending) - 1
+		p.sending = slices.Insert(p.sending[:last], max(last-others, 0), f)
+	}
 }
 
 // Lent reports whether a NIC may still read the frame.

@@ -79,3 +79,17 @@ func TestAPoolCountsReferences(t *testing.T) {
 		})
 	})
 }
+
+func TestAFrameThatTheNICHasJustCompletedIsNotTheNextGivenOut(t *testing.T) {
+	pool, last := NewPool(make([]byte, 4*64), 64, 4), Frame(4)
+	for range 10 {
+		f, _ := pool.Get()
+		if f == last {
+			t.Fatalf("got frame %d twice running", f)
+		}
+		pool.Lend(f)
+		pool.Release(f)
+		pool.Return(f)
+		last = f
+	}
+}

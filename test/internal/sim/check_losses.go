@@ -53,6 +53,11 @@ func (card *Card) toldOfEnds() error {
 
 // deposed reports whether the stream's node has had a takeover, which fences the end of it.
 func (p *Publisher) deposed() bool {
+	for _, card := range p.card.chassis.byTag { // even the dead, since terms may have restarted
+		if _, term := card.Role(); card.Addr.Node() == p.card.Addr.Node() && term.Counter() > 1 {
+			return true
+		}
+	}
 	_, term := p.card.Role()
 	return term.Counter() > 1
 }
