@@ -40,6 +40,15 @@ test:
 demo: bin/midplanectl
 	bin/midplanectl demo
 
+# These need root and FRR's zebra.
+.PHONY: fib fib-churn
+fib: bin/midplanectl
+	CGO_ENABLED=0 $(GO) build -o bin/fib ./examples/fib
+	PATH="$(CURDIR)/bin:$$PATH" examples/fib/lab/demo
+
+fib-churn:
+	$(GO) test ./test/fib -run '^TestKernelsFollowZebra$$' -count 1 -timeout 0 -v -routes $(or $(ROUTES),100000) -rounds $(or $(ROUNDS),20)
+
 # Needs clang and llvm-strip. Nothing else does: the BPF objects are committed.
 generate:
 	$(GO) generate ./...
