@@ -24,7 +24,7 @@ func serve(ctx context.Context, fib *table.Writer) error {
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	go report(ctx, fib)
 
-	for {
+	for ctx.Err() == nil {
 		log.Printf("waiting for zebra, with %d routes", fib.Len())
 		zebra, err := listener.Accept()
 		if err != nil {
@@ -32,6 +32,7 @@ func serve(ctx context.Context, fib *table.Writer) error {
 		}
 		log.Print("zebra is gone: ", relay(ctx, zebra, fib))
 	}
+	return ctx.Err()
 }
 
 // relay serves one connection, on which zebra first repeats all that it has.
