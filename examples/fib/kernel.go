@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -36,6 +37,23 @@ func kernelRoutes() (routes []message, err error) {
 		}
 	}
 	return routes, nil
+}
+
+// kernelPrefixes returns a test of whether the kernel has a route. A list of IPv6 routes
+// skips some if others are deleted meanwhile, so what it lacks is looked up.
+func kernelPrefixes() (has func(netip.Prefix) bool, err error) {
+	routes, err := kernelRoutes()
+	listed := map[netip.Prefix]bool{}
+	for _, m := range routes {
+		listed[m.prefix] = true
+	}
+	return func(prefix netip.Prefix) bool {
+		if listed[prefix] || prefix.Addr().Is4() {
+			return listed[prefix]
+		}
+		best, err := netlink.RouteGetWithOptions(prefix.Addr().AsSlice(), &netlink.RouteGetOptions{FIBMatch: true})
+		return err == nil && len(best) > 0 && best[0].Dst.String() == prefix.String()
+	}, err
 }
 
 // install makes the changes in the kernel, and marks those that it refuses.

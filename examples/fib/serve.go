@@ -60,15 +60,16 @@ func relay(ctx context.Context, zebra net.Conn, fib *table.Writer) error {
 // been added it may have overtaken some, so those that zebra has in this processor's
 // kernel are spared.
 func finish(listing *table.Listing, fib *table.Writer) error {
-	local, err := kernelRoutes()
+	inKernel, err := kernelPrefixes()
 	if err != nil {
 		return err
 	}
-	for _, m := range local {
-		if old, found, _ := schema.Get(fib, m.prefix); found {
-			if err := schema.Put(fib, m.prefix, old); err != nil {
-				return err
-			}
+	for e, err := range schema.All(fib) {
+		if err == nil && inKernel(e.Key) {
+			err = schema.Write(fib, e)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	if err := listing.Done(); err != nil {

@@ -2,8 +2,10 @@ package fib
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/midplane-net/midplane/test/internal/rig"
@@ -18,7 +20,7 @@ type chassis struct {
 
 type card struct {
 	*kernel
-	fib, zebra *rig.Process
+	fib, zebra, feed *rig.Process
 }
 
 func example(t testing.TB, file string) string {
@@ -42,9 +44,19 @@ func newChassis(t *testing.T, lineCards ...string) *chassis {
 	return c
 }
 
-func (c *chassis) serve(rp *card)      { rp.fib = c.Exec(rp.addr, program(c.T), "serve") }
-func (c *chassis) follow(lc *card)     { lc.fib = c.Exec(lc.addr, program(c.T), "follow", "1.1") }
-func (c *chassis) startZebra(rp *card) { rp.zebra = c.Exec(rp.addr, example(c.T, "lab/zebra")) }
+func (c *chassis) serve(rp *card)  { rp.fib = c.Exec(rp.addr, program(c.T), "serve") }
+func (c *chassis) follow(lc *card) { lc.fib = c.Exec(lc.addr, program(c.T), "follow", "1.1") }
+
+// startZebra returns once zebra has read the kernel's routes, after which it makes its socket.
+func (c *chassis) startZebra(rp *card) {
+	socket := c.Socket(rp.addr) + ".frr/zserv.api"
+	rig.Must(c.T, os.RemoveAll(socket))
+	rp.zebra = c.Exec(rp.addr, example(c.T, "lab/zebra"))
+	rig.Eventually(c.T, "zebra on "+rp.addr, func() bool {
+		_, err := os.Stat(socket)
+		return err == nil
+	})
+}
 
 func (c *chassis) restartAgent(lc *card) {
 	lc.fib.Kill()
@@ -62,6 +74,9 @@ func (c *chassis) killActive() {
 	c.Do("kill", dead.addr)
 	dead.fib.Kill()
 	dead.zebra.Kill()
+	// A zebra that reads the kernel's IPv6 routes while they change misses some.
+	dead.feed.Signal(syscall.SIGSTOP)
+	defer dead.feed.Signal(syscall.SIGCONT)
 	c.active, c.standby = c.standby, dead
 	c.AwaitRole(c.active.addr, "active")
 	c.Do("start", dead.addr)

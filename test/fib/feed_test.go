@@ -63,7 +63,8 @@ func withdrawAll(count int) (commands []string) {
 // churn changes up to 500 routes a second on both route processors, until stop, which
 // returns how many. The first tenth come and go, and the others only change their paths.
 func (c *chassis) churn(count int) (stop func() int) {
-	feeds := []*rig.Process{rig.Launch(c.T, c.active.batch()), rig.Launch(c.T, c.standby.batch())}
+	c.active.feed, c.standby.feed = rig.Launch(c.T, c.active.batch()), rig.Launch(c.T, c.standby.batch())
+	feeds := []*rig.Process{c.active.feed, c.standby.feed}
 	stopping, changed := make(chan struct{}), make(chan int, 1)
 	go func() {
 		random, withdrawn := rand.New(rand.NewPCG(1, 1)), map[int]bool{}

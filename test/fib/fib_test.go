@@ -55,14 +55,18 @@ func TestKernelsFollowZebra(t *testing.T) {
 	c.Do("kill", absent.addr)
 	stopChurn := c.churn(*routes)
 	for round := range *rounds {
+		first, second := c.switchover, c.killActive
+		if round%4 >= 2 { // so that both mates are killed
+			first, second = second, first
+		}
 		awaitListing := c.listing(c.standby)
-		c.switchover()
-		c.restartAgent(present[round%2])
-		if round%2 == 1 { // otherwise the kill comes before zebra has repeated everything
+		first()
+		c.restartAgent(present[round/4%2])
+		if round%2 == 1 { // otherwise the second fault does not wait for zebra's dump
 			awaitListing()
 		}
 		awaitListing = c.listing(c.standby)
-		c.killActive()
+		second()
 		awaitListing()
 		t.Logf("round %d is over", round+1)
 	}
