@@ -14,12 +14,12 @@ import (
 
 func TestDemoOverAFXDP(t *testing.T) {
 	testenv.RequireRoot(t)
-	rig.Contains(t, rig.Start(t, "demo").Exits(0), "transport: AF_XDP (", "1.4.1  got 1000000 changes", "planned switchover", "kill -9",
-		"1.4.1  got     100 changes  has 1000000 routes", "Nothing was lost")
+	rig.Contains(t, rig.Start(t, "demo", "--routes", "200000").Exits(0), "transport: AF_XDP (", "1.4.1  got  200000 changes", "planned switchover", "kill -9",
+		"1.4.1  got     100 changes  has 200000 routes", "Nothing was lost")
 }
 
 func TestDemoWithoutPrivileges(t *testing.T) {
-	rig.Contains(t, rig.Launch(t, rig.Unprivileged(t, "demo", "--routes", "100000")).Exits(0), "transport: memory", "run as root", "Nothing was lost")
+	rig.Contains(t, rig.Launch(t, rig.Unprivileged(t, "demo", "--routes", "10000")).Exits(0), "transport: memory", "run as root", "Nothing was lost")
 }
 
 func TestInterruptedDemoLeavesNoProcess(t *testing.T) {

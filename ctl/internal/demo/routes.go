@@ -95,8 +95,8 @@ func (d *demo) listRoutes(moved int) func(*table.Writer) error {
 	}
 }
 
-// settle has the active write, waits until the standby and every line card have applied
-// it, and checks how many changes each card has got.
+// settle has the active write, waits until every line card has applied it, and checks
+// how many changes each has got.
 func (d *demo) settle(ctx context.Context, write func(*table.Writer) error, due ...int) error {
 	var w *table.Writer
 	if err := until(ctx, func() bool { w = d.active.writer.Load(); return w != nil }); err != nil {
@@ -104,8 +104,13 @@ func (d *demo) settle(ctx context.Context, write func(*table.Writer) error, due 
 	}
 	start, stopProgress := time.Now(), d.showProgress(due)
 	status, err := table.Status{}, write(w)
-	for err == nil && !d.hasAll(status) { // the writer waits only for those that it has heard of
-		status, err = w.Applied(ctx)
+	for err == nil && !d.hasAll(status) {
+		// Applied alone would pass over a card that is not listed yet, and wait for a mate that has died.
+		moment, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+		if status, err = w.Applied(moment); errors.Is(err, context.DeadlineExceeded) {
+			err = ctx.Err()
+		}
+		cancel()
 	}
 	if stopProgress(); err != nil {
 		return err
@@ -124,7 +129,7 @@ func (d *demo) settle(ctx context.Context, write func(*table.Writer) error, due 
 
 func (d *demo) hasAll(status table.Status) bool {
 	for _, f := range d.fibs {
-		if copyOn(f.addr, status).Addr == 0 {
+		if c := copyOn(f.addr, status); c.Addr == 0 || c.Lag > 0 {
 			return false
 		}
 	}
