@@ -90,3 +90,15 @@ func TestFeed(t *testing.T) {
 		})
 	}
 }
+
+func TestAStandbyReadsNothing(t *testing.T) {
+	reigns := make(chan reign)
+	close(reigns)
+	ctx, resign := context.WithCancel(t.Context())
+	resign()
+	input := strings.NewReader("put a 1\n")
+	(&feed{input: input, notify: t.Errorf, reigns: reigns, reign: reign{ctx, new(table.Writer)}}).run()
+	if int64(input.Len()) != input.Size() {
+		t.Errorf("%d bytes are left", input.Len())
+	}
+}
