@@ -108,6 +108,7 @@ func TestTablesAreShown(t *testing.T) {
 	rig.Contains(t, scrape(c, "1.2.1"), "midplane_table_has_writer{"+fib+"1", `name="table/fib/1.1/*"`)
 	silent := c.On("1.1.1", "table", "status", "fib", "--timeout=200ms")
 	awaitOutput(t, silent, "reader", "1.2.1", "silent")
+	silent.Kill()
 	watch.Signal(syscall.SIGCONT)
 	look(c, "1.1.1", "table", "status", "fib").Exits(0) // which it answers after the others
 	for _, card := range []string{"1.1.1", "1.2.1"} {

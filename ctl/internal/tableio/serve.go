@@ -92,9 +92,9 @@ func (f *feed) Read(p []byte) (int, error) {
 }
 
 func (f *feed) awaitReign() error {
-	for open := true; !f.reign.lasts(); {
+	for !f.reign.lasts() {
 		f.spoil(errors.New("this processor has not been the writer throughout"))
-		if f.reign, open = <-f.reigns; !open {
+		if f.reign = <-f.reigns; f.reign.writer == nil { // it is closed
 			return errServed
 		}
 	}
