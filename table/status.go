@@ -138,7 +138,7 @@ func (w *Writer) Applied(ctx context.Context) (Status, error) {
 	}()
 	q := question{Log: own.Log, Version: own.Version, Refusals: true}
 	answers := each(<-listed, func(reader *contact) *answer { return w.awaitApplied(ctx, reader, q) })
-	err = context.Cause(ctx)
+	err = cmp.Or(context.Cause(ctx), context.Cause(w.life)) // the reign's end empties the roster, maybe sooner than it ends ctx
 	cancel(nil)
 	<-watched
 
