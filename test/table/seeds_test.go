@@ -148,7 +148,7 @@ func (r *run) work(steps int) {
 				break
 			}
 			if r.step(reign); r.random.IntN(20) == 0 {
-				_, _ = r.claim(reign) // with a fault it need not succeed
+				_, _ = r.claim(reign, tolerance) // with a fault it need not succeed
 			}
 		}
 		if r.random.IntN(3) == 0 {
@@ -158,8 +158,8 @@ func (r *run) work(steps int) {
 }
 
 // claim notes what the readers have once Applied has returned.
-func (r *run) claim(of *reign) (table.Status, error) {
-	ctx, cancel := context.WithTimeout(r.ctx, tolerance)
+func (r *run) claim(of *reign, wait time.Duration) (table.Status, error) {
+	ctx, cancel := context.WithTimeout(r.ctx, wait)
 	defer cancel()
 	status, err := of.writer.Applied(ctx)
 	for _, a := range r.agents {
@@ -215,7 +215,7 @@ func (r *run) converge() (*reign, error) {
 // compare returns how any copy differs from the writer's.
 func (r *run) compare(to *reign) error {
 	r.vouch(to)
-	status, err := r.claim(to)
+	status, err := r.claim(to, *patience)
 	if err != nil {
 		return err
 	}
