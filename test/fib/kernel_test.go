@@ -53,7 +53,9 @@ func (k *kernel) batch() *exec.Cmd { return k.lab.Command("exec", k.addr, "--", 
 
 func (k *kernel) ip(commands ...string) {
 	k.t.Helper()
-	rig.Launch(k.t, k.batch()).Input(strings.Join(commands, "\n") + "\n").Exits(0)
+	for some := range slices.Chunk(commands, 5000) { // so that no run nears the rig's patience
+		rig.Launch(k.t, k.batch()).Input(strings.Join(some, "\n") + "\n").Exits(0)
+	}
 }
 
 // routes describes each route of a protocol, but for the ports' subnets and the marker.
