@@ -11,7 +11,7 @@ import (
 // either, but it would let as much garbage again pile up between collections.
 
 // allocate returns zeros. With eager set they are all to be used soon, which one fault
-// for many pages makes much cheaper.
+// for many pages makes much cheaper. Beyond a chunk that would be too long a pause.
 func allocate(size int, eager bool) []byte {
 	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
@@ -19,7 +19,7 @@ func allocate(size int, eager bool) []byte {
 	}
 	if eager { // both are only advice
 		_ = unix.Madvise(memory, unix.MADV_HUGEPAGE)
-		_ = unix.Madvise(memory, unix.MADV_POPULATE_WRITE)
+		_ = unix.Madvise(memory[:min(size, chunkSize)], unix.MADV_POPULATE_WRITE)
 	}
 	return memory
 }

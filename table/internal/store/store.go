@@ -52,6 +52,7 @@ func (s *Store) Free() {
 		free(c.memory)
 	}
 	free(s.index.slots)
+	free(s.index.old)
 	*s = Store{index: newIndex()}
 }
 

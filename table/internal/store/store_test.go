@@ -193,6 +193,22 @@ func TestIndexFindsEachKeyThroughGrowthAndRemoval(t *testing.T) {
 	}
 }
 
+func TestIndexFindsAndRemovesKeysHalfwayThroughGrowth(t *testing.T) {
+	s, count := newStore(t), 0
+	for ; s.index.old == nil || s.index.moved < 2000; count++ {
+		s.Write(key(count), nil, 0)
+	}
+	for n := 0; n < count; n += 3 {
+		slot, _ := s.find(s.index.tagOf(key(n)), key(n))
+		s.index.remove(slot)
+	}
+	for n := range count {
+		if _, found := s.Get(key(n)); found != (n%3 != 0) {
+			t.Fatalf("key %d: found is %v", n, found)
+		}
+	}
+}
+
 func TestIndexGrowsRatherThanWraps(t *testing.T) {
 	s := newStore(t)
 	const lastTag = 1<<tagBits - 1
