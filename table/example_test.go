@@ -60,9 +60,9 @@ func Example() {
 	defer stop()
 	go serveRoutes(ctx, processor)
 
-	ctx, enough := context.WithCancel(ctx)
+	following, enough := context.WithCancel(ctx)
 	defer enough()
-	check(table.Follow(ctx, card, rp, "fib", func(changes []table.Change) error {
+	check(table.Follow(following, card, rp, "fib", func(changes []table.Change) error {
 		defer enough()
 		return printChanges(changes)
 	}))
@@ -100,9 +100,9 @@ func ExampleSchema() {
 		}))
 	}()
 
-	ctx, enough := context.WithCancel(ctx)
+	following, enough := context.WithCancel(ctx)
 	defer enough()
-	check(table.Follow(ctx, card, rp, "arp", neighbours.Apply(func(entries []table.Entry[netip.Addr, string]) error {
+	check(table.Follow(following, card, rp, "arp", neighbours.Apply(func(entries []table.Entry[netip.Addr, string]) error {
 		defer enough()
 		fmt.Println(entries[0].Key, "is at", entries[0].Value)
 		return nil

@@ -86,7 +86,7 @@ func (t *trial) checkOrder(w write) error {
 func (t *trial) checkBatch(b *batch, now moment) error {
 	for _, w := range b.writes {
 		has, found := t.held[w.key]
-		gone := !(found && t.isFrom(b.reign, w.key, has)) && t.wasRemoved(w.key, w.at-1, now)
+		gone := (!found || !t.isFrom(b.reign, w.key, has)) && t.wasRemoved(w.key, w.at-1, now)
 		if strings.HasPrefix(w.key, t.prefix) && has < w.at && !gone {
 			return fmt.Errorf("has a batch without its change %v", w)
 		}

@@ -54,9 +54,10 @@ func TestFollowAllHasEachCardsTable(t *testing.T) {
 	if seen = append(seen, receive(s, got)); !slices.Equal(seen, []string{"1.2 has 1.2/port up", "1.3 has 1.3/port down"}) {
 		t.Errorf("got %q", seen)
 	}
-	if ids, err := table.Tables(s.ctx, s.rp); err != nil || fmt.Sprint(ids) != "[fib of 1.2 fib of 1.3]" {
-		t.Errorf("the tables are %v, %v", ids, err)
-	}
+	s.until("both tables are listed", func() bool {
+		ids, err := table.Tables(s.ctx, s.rp)
+		return err == nil && fmt.Sprint(ids) == "[fib of 1.2 fib of 1.3]"
+	})
 	s.ok(follower.stop())
 }
 
@@ -195,7 +196,8 @@ func TestReaderIsStaleWithNoWriter(t *testing.T) {
 	told(false)
 	s.until("it says that it is stale", func() bool { return !reader.Synced() })
 	s.has(reader, plain{"a": "1"})
-	s.serve(s.rp)
+	w, _ = s.serve(s.rp)
+	s.list(w, plain{"a": "1"})
 	told(true)
 	if s.ok(reader.Close()); reader.Synced() {
 		t.Error("it is synced after Close")
@@ -214,11 +216,12 @@ func TestSchemaTypesBothSides(t *testing.T) {
 	hardware := map[netip.Prefix][]int{}
 	reader := s.follow(routes.Apply(func(entries []route) error {
 		for i, e := range entries {
-			if e.Deleted {
+			switch {
+			case e.Deleted:
 				delete(hardware, e.Key)
-			} else if e.Key == refused {
+			case e.Key == refused:
 				entries[i].Refused = errHardware
-			} else {
+			default:
 				hardware[e.Key] = e.Value
 			}
 		}

@@ -27,6 +27,7 @@ const tolerance = 200 * time.Millisecond
 // A seed picks the readers, the writes and the faults. How they interleave is up to the
 // machine, and no check depends on that.
 func TestSeeds(t *testing.T) {
+	t.Parallel()
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
@@ -92,7 +93,10 @@ func (r *run) boot(k *card) {
 	k.boot()
 	if node := k.node; k.addr.Node() == owner {
 		r.start(func(ctx context.Context) error {
-			for change := range node.WatchNames(ctx, "table/") {
+			for change, err := range node.WatchNames(ctx, "table/") {
+				if err != nil {
+					return err
+				}
 				for _, name := range slices.Concat(change.Added, change.Removed) {
 					r.hide(name.Addr)
 				}

@@ -136,6 +136,26 @@ func TestWriterThatHasLostEverythingDeletesOnlyByAListing(t *testing.T) {
 	s.got(&d, "-k3")
 }
 
+func TestWriterThatAReaderHasNotAnsweredDeletesOnlyByAListing(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	w, server := s.serve(s.rp)
+	s.serveLater(s.open(addr("1.1.2")))
+	s.list(w, plain{"a": "1"})
+	s.applied(w, 1)
+	s.freeze(s.rp)
+	s.ok(server.stop())
+	w, _ = s.serve(s.rp)
+	s.put(w, plain{"a": "1"})
+
+	reader := s.follow(nil, table.Holding(pairs(plain{"ahead": "1"}))) // as the silent one might
+	s.until("the reader has caught up", func() bool { _, found := reader.Get([]byte("a")); return found })
+	s.has(reader, plain{"a": "1", "ahead": "1"})
+	s.list(w, plain{"a": "1"})
+	s.ok(reader.Wait(s.ctx))
+	s.has(reader, plain{"a": "1"})
+}
+
 func TestStraySenderChangesNothing(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)

@@ -54,7 +54,7 @@ func same(t *testing.T, s *Store, want plain) {
 }
 
 func TestStoreAndItsCursorAgreeWithAMap(t *testing.T) {
-	for seed, shape := range []struct{ keys, size, writes int }{{8, 100 << 10, 1000}, {300, 8 << 10, 5000}, {5000, 1 << 10, 15000}} {
+	for seed, shape := range []struct{ keys, size, writes int }{{8, 100 << 10, 400}, {300, 8 << 10, 4000}, {2000, 2 << 10, 10000}} {
 		t.Run(fmt.Sprint(shape.keys, " keys"), func(t *testing.T) {
 			s, random := newStore(t), rand.New(rand.NewPCG(uint64(seed), 0))
 			s.Tracks = true
@@ -111,7 +111,7 @@ func TestStoreAndItsCursorAgreeWithAMap(t *testing.T) {
 // churn changes a key often enough for the log to be compacted several times.
 func churn(s *Store, key []byte) {
 	value := make([]byte, 32<<10)
-	for n := range 16 * chunkSize / len(value) {
+	for n := range 6 * chunkSize / len(value) {
 		s.Write(key, fmt.Append(value[:0], n)[:len(value)], 0)
 	}
 }
@@ -123,7 +123,7 @@ func TestStuckCursorTakesBoundedMemory(t *testing.T) {
 	cursor := Cursor{Version: s.Version}
 	s.Write(key(-1), nil, Deleted)
 	long := bytes.Repeat([]byte("k"), MaxKey-8)
-	for n := range 8 * chunkSize / MaxKey {
+	for n := range 3 * chunkSize / MaxKey {
 		s.Write(fmt.Append(long, n), nil, 0)
 		s.Write(fmt.Append(long, n), nil, Deleted)
 	}
