@@ -36,7 +36,6 @@ const (
 	CardResident   = "with_daemon_resident_mib" // what the two share counts twice
 	ReaderGrowth   = "reader_growth_mib"        // beyond what that process had before it followed
 	Changes        = "changes_per_reader"
-	Relisted       = "relisted_ms" // from the kill until all have the new listing
 	DownloadBytes  = "download_bytes"
 	ResyncBytes    = "resync_bytes"
 	ResyncShare    = "resync_share" // of a download

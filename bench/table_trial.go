@@ -60,11 +60,9 @@ func (t *tableTrial) takeOver() {
 	t.connect()
 	t.write(0, len(t.readers)+1)
 	t.verify(0, t.Entries)
-	start := time.Now()
 	t.do(t.writers[0].Kill)
 	t.writers = t.writers[1:]
 	t.write(t.differences(), len(t.readers))
-	t.m[Relisted] = float64(time.Since(start)) / float64(time.Millisecond)
 	t.m[Changes] = t.verify(t.differences(), t.differences())
 }
 
