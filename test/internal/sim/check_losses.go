@@ -15,7 +15,7 @@ func (card *Card) checkWriteOffs() {
 	c := card.chassis
 	var least uint64
 	for _, p := range card.publishers {
-		if len(p.losses) == 0 || p.revived {
+		if len(p.losses) == 0 || p.revived || p.Spec.Expendable {
 			continue
 		}
 		least += uint64(len(p.losses))
