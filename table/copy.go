@@ -114,6 +114,9 @@ func (c *replica) apply(h *header, writes []write) {
 	for i := range writes {
 		from.torn = from.torn || from.doubts && writes[i].flags&store.Batched != 0
 	}
+	if from.cursor.Version < from.cursor.Whole { // a fetch cannot tell that what it has skipped was to mend a batch
+		from.cursor.Whole = max(from.cursor.Whole, h.To.Exact)
+	}
 	from.cursor.Whole = max(from.cursor.Whole, h.To.Whole)
 	together := from.together()
 	for i, tag := range c.store.Prefetch(len(writes), func(i int) []byte { return writes[i].key }) {

@@ -103,3 +103,28 @@ func TestCopyInTheMiddleOfAResyncRanksByWhatItMayHave(t *testing.T) {
 		t.Errorf("%+v does not rank above %+v", a, b)
 	}
 }
+
+func TestBatchIsTornUntilTheLastWriteOfItsKeysHasCome(t *testing.T) {
+	for _, way := range []string{"the group", "a fetch"} {
+		w, f := newWriter(t), newFollower(t)
+		app := f.attach(func([]Change) error { return nil }, nil)
+		must(t, f.catchUp(t.Context(), w.copy.call))
+		large := make([]byte, fetchSize) // which ends a part
+		next := func() {
+			part := w.nextPart()
+			if way == "a fetch" {
+				part = w.copy.fetch(nil, &question{After: f.source.cursor.Version}, new(sieve))
+			}
+			f.take(part)
+		}
+		must(t, errors.Join(w.Write(Change{Key: []byte("a")}, Change{Key: []byte("b")}), w.Put([]byte("1"), large), w.Put([]byte("b"), []byte("2"))))
+		next()
+		must(t, errors.Join(w.Put([]byte("2"), large), w.Put([]byte("b"), []byte("3"))))
+		if next(); !f.has("a") || f.has("b") || app.pending() {
+			t.Errorf("by %s: has a %t, has b %t, may show them %t; want just a, and to wait", way, f.has("a"), f.has("b"), app.pending())
+		}
+		if next(); !app.pending() {
+			t.Errorf("by %s: the batch is held back although it is whole", way)
+		}
+	}
+}

@@ -25,12 +25,16 @@ func (c Cursor) IsWhole() bool { return c.Version >= c.Whole && !c.InBatch }
 func (s *Store) Read(c *Cursor, end uint64) iter.Seq[Record] {
 	return func(yield func(Record) bool) {
 		c.Exact, c.Whole = max(c.Exact, s.holes), max(c.Whole, s.torn)
+		// What was to mend a batch may itself have been superseded since.
+		if c.Version < c.Whole {
+			c.Whole = max(c.Whole, s.holes)
+		}
 		for r := range s.records(c.Version) {
 			if r.Version() > end {
 				break
 			}
 			switch c.Version, c.InBatch = r.Version(), r.Is(More) && r.Version() < end; {
-			case r.Is(dead) && r.Is(Batched):
+			case r.Is(dead) && (r.Is(Batched) || r.Version() <= c.Whole):
 				c.Whole = s.Version
 			case r.Is(dead):
 				c.Exact = s.Version

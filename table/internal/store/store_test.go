@@ -160,10 +160,11 @@ func TestCursorIsWholeOnlyPastWhatMendsABatch(t *testing.T) {
 		if s.Write(key(3), nil, 0); compacted {
 			churn(s, key(1))
 		}
+		s.Write(key(4), nil, 0)
 		s.Write(key(1), []byte("mended"), 0)
 		var cursor Cursor
 		for r := range s.Read(&cursor, s.Version) {
-			if cursor.IsWhole() && r.Version() < 5 {
+			if cursor.IsWhole() && r.Version() < s.Version {
 				t.Errorf("compacted %t: the cursor is whole at %s", compacted, r.Key())
 			}
 		}
