@@ -2,6 +2,7 @@ package table
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -50,8 +51,7 @@ type state struct {
 	Log, Version, Digest uint64
 	Entries              int
 	Reign                reign
-	// Base is the version and the digest that a writer began with.
-	Base struct{ Version, Digest uint64 }
+	Base                 base
 	// Reached is the version of the reign's log that the copy has come to, if Placed, and
 	// otherwise the latest that it may have anything of. Usable is set if it has exactly the
 	// whole table, and Wrote if it was that reign's writer.
@@ -60,6 +60,16 @@ type state struct {
 	// Applied is the version of the log Source that its application has.
 	Source, Applied uint64
 	Report          CopyStatus
+}
+
+// A base is what a writer began with. It had Reached that version of the last reign's log.
+type base struct{ Version, Digest, Reached uint64 }
+
+// outran reports whether a copy had come further than the one from which the writer went on,
+// as when it was cut off during the takeover.
+func (s *state) outran(writer *state) bool {
+	last := writer.Reign.Generation - 1
+	return s.Placed && writer.Base.Version != 0 && cmp.Or(cmp.Compare(s.Reign.Generation, last), cmp.Compare(s.Reached, writer.Base.Reached)) > 0
 }
 
 // answerAll answers the calls to a service until that is closed.
@@ -199,7 +209,7 @@ func (b *builder) fill(c *replica, size int, wanted func(store.Record) bool) (fi
 	}
 	b.Log, b.Reign = c.log, c.reign
 	if w := c.writer; w != nil && b.To.Version < w.listedAt {
-		b.Reign.Listed = false
+		b.Reign.Listed = w.listedBefore
 	}
 	return finished || b.To.Version >= c.store.Version
 }

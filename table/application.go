@@ -178,7 +178,8 @@ func (a *application) conclude(failure error) {
 		return
 	}
 	for i := range a.list.changes {
-		if change := &a.list.changes[i]; change.Refused != nil {
+		// Nothing more need ever come for a key that is deleted, so only so many of those are kept.
+		if change := &a.list.changes[i]; change.Refused != nil && (!change.Deleted || len(a.refused) < maxRefusals) {
 			a.refused[string(change.Key)] = fmt.Sprintf("%.*s", maxReason, change.Refused)
 		} else if len(a.refused) > 0 {
 			delete(a.refused, string(change.Key))

@@ -26,7 +26,7 @@ func newCopy(t testing.TB) *replica {
 func newWriter(t testing.TB) *Writer {
 	w := &Writer{view: view{newCopy(t)}}
 	w.life, w.end = context.WithCancelCause(t.Context())
-	w.begin(reign{Lineage: 1, Listed: true, Generation: 1, Term: 1})
+	w.begin(reign{Lineage: 1, Listed: 1, Generation: 1, Term: 1})
 	w.copy.store.Kept = math.MaxUint64
 	return w
 }

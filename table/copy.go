@@ -30,6 +30,7 @@ type replica struct {
 	writer  *Writer       // while it is written here
 	source  source        // otherwise
 	app     *application  // of a reader
+	forked  uint32        // its foreign entries outlast the listings of generations up to this
 	fenced  bool          // it takes nothing until its next resync
 	resyncs int
 }
@@ -136,7 +137,7 @@ func (c *replica) settle() {
 	from := &c.source
 	if from.log != 0 && from.cursor.IsExact() {
 		switch {
-		case c.reign.Listed && (from.sweep || c.store.Foreign > 0):
+		case c.reign.Listed > c.forked && (from.sweep || c.store.Foreign > 0):
 			c.store.Sweep(0, from.together())
 		case from.sweep:
 			c.store.Sweep(store.Foreign, from.together())

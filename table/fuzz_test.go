@@ -84,7 +84,7 @@ func FuzzAnswer(f *testing.F) {
 	f.Fuzz(func(t *testing.T, which uint8, reply []byte) {
 		const mostCalls = 16
 		w, reader := smallTable(t), newFollower(t)
-		w.copy.reign.Listed = false
+		w.copy.reign.Listed = 0
 		must(t, reader.hold(func(yield func(key, value []byte) bool) { yield([]byte("held"), nil) }))
 		var calls atomic.Int32
 		err := reader.catchUp(t.Context(), func(ctx context.Context, room, request []byte) ([]byte, error) {

@@ -34,7 +34,7 @@ func compareBools(a, b bool) int {
 // inherit brings the copy level with the most recent that can be reached, and returns the
 // reign to begin. That is of the same lineage only if no reader can have more. Otherwise
 // readers keep what it lacks, until it has finished a listing.
-func (c *replica) inherit(ctx context.Context, term uint32) reign {
+func (c *replica) inherit(ctx context.Context, term uint32) (next reign, reached uint64) {
 	var copies roster
 	defer copies.close()
 	copies.enrol(c.elders(ctx))
@@ -70,11 +70,11 @@ func (c *replica) inherit(ctx context.Context, term uint32) reign {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	next := reign{Lineage: best.Reign.Lineage, Listed: best.Reign.Listed, Generation: latest.Reign.Generation + 1, Term: term}
+	next = reign{Lineage: best.Reign.Lineage, Listed: best.Reign.Listed, Generation: latest.Reign.Generation + 1, Term: term}
 	if !whole || c.store.Foreign > 0 {
-		next.Lineage, next.Listed = rand.Uint64()|1, false
+		next.Lineage, next.Listed = rand.Uint64()|1, 0
 	}
-	return next
+	return next, best.Reached
 }
 
 // takeIn brings the copy level with one that is no writer's.

@@ -33,9 +33,9 @@ type reign struct {
 	// Lineage stays the same for as long as each writer has begun with all that the last
 	// one had. What a reader has from that lineage, and its writer lacks, was deleted.
 	Lineage uint64
-	// Listed is set once the lineage has finished a listing, so that the same holds for
-	// entries from anywhere else.
-	Listed bool
+	// Listed is the last of its generations to have finished a listing, if any has, so that
+	// the same holds for entries from anywhere else.
+	Listed uint32
 	// Of two reigns, the later has the higher generation or, after a split, the higher term.
 	Generation, Term uint32
 }

@@ -29,7 +29,7 @@ func Prefix(prefix string) Option { return func(o *options) { o.prefix = []byte(
 
 // Holding says which entries the application has already, as in hardware after a restart.
 // Its function then gets only what differs. Those that the table lacks are deleted once
-// the writer has finished a listing.
+// the writer has finished a listing, and until then the reader is not synced.
 func Holding(entries iter.Seq2[[]byte, []byte]) Option {
 	return func(o *options) { o.holding = entries }
 }

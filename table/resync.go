@@ -130,8 +130,10 @@ func (c *replica) doubt(q *question, other *state) error {
 	next := source{sweep: len(s.list) > 0, torn: !c.source.isWhole(), settled: c.source.settled}
 	if next.sweep || c.store.Foreign > 0 {
 		var alien store.Flags
-		if c.reign.Lineage != other.Reign.Lineage {
-			alien = store.Foreign
+		if own := c.state(); c.reign.Lineage != other.Reign.Lineage {
+			alien, c.forked = store.Foreign, 0
+		} else if own.outran(other) {
+			alien, c.forked = store.Foreign, other.Reign.Generation-1
 		}
 		for r := range c.store.Entries(0, c.store.Version) {
 			if s.has(r.Key()) {
@@ -149,7 +151,7 @@ func (c *replica) doubt(q *question, other *state) error {
 		q.After = q.Version
 	}
 	c.reign = other.Reign
-	c.reign.Listed = false // until a part says so
+	c.reign.Listed = 0 // until a part says so
 	next.cursor = store.Cursor{Version: q.After, Exact: q.Version}
 	c.source = next
 	c.resyncs++

@@ -128,3 +128,25 @@ func TestBatchIsTornUntilTheLastWriteOfItsKeysHasCome(t *testing.T) {
 		}
 	}
 }
+
+func TestReaderThatOutranTheTakeoverKeepsWhatItHasUntilAListing(t *testing.T) {
+	first, behind, ahead := newWriter(t), newFollower(t), newFollower(t)
+	must(t, first.Put([]byte("deleted"), nil))
+	must(t, behind.catchUp(t.Context(), first.copy.call))
+	next := &Writer{view: view{newCopy(t)}, base: base{Reached: behind.state().Reached}}
+	next.begin(reign{Lineage: 1, Listed: 1, Generation: 2, Term: 2}) // as if it had had the key, and deleted it
+	must(t, first.Put([]byte("late"), nil))
+	must(t, ahead.catchUp(t.Context(), first.copy.call))
+
+	must(t, errors.Join(next.Put([]byte("new"), nil), behind.catchUp(t.Context(), next.copy.call), ahead.catchUp(t.Context(), next.copy.call)))
+	if !behind.equals(next) || !ahead.has("late") || !ahead.has("new") {
+		t.Fatalf("one is level: %v; the other has its own: %v", behind.equals(next), ahead.has("late"))
+	}
+	if must(t, errors.Join(next.Delete([]byte("deleted")), ahead.catchUp(t.Context(), next.copy.call))); ahead.has("deleted") {
+		t.Error("it has kept what the writer has deleted")
+	}
+	listing := next.List()
+	if must(t, errors.Join(next.Put([]byte("new"), nil), listing.Done(), ahead.catchUp(t.Context(), next.copy.call))); !ahead.equals(next) {
+		t.Error("it has kept more after a listing")
+	}
+}

@@ -21,7 +21,7 @@ const patience = 250 * time.Millisecond
 // first takes in whatever any other copy has beyond its own, and then calls write.
 //
 // The context of write ends with the role. If write returns nil sooner, the table is served
-// as it stands; an error ends Serve. A second Serve on a processor gets [ErrSecondWriter].
+// as it stands; an error then ends Serve. A second Serve on a processor gets [ErrSecondWriter].
 func Serve(ctx context.Context, node *midplane.Node, name string, write func(context.Context, *Writer) error) error {
 	c := newReplica(node, ID{name, node.Addr().Node()})
 	defer c.free()
@@ -121,10 +121,11 @@ func (c *replica) lead(ctx context.Context, group *midplane.Group, term uint32, 
 
 	w := &Writer{view: view{c}, life: life, end: end}
 	defer w.roster.close()
-	next := c.inherit(writing, term)
+	next, reached := c.inherit(writing, term)
 	if writing.Err() != nil {
 		return outcome(ctx, life, nil)
 	}
+	w.base.Reached = reached
 	w.begin(next)
 	defer w.stop()
 	calls, err := c.node.ListenContext(writing, c.id.service())

@@ -54,7 +54,7 @@ type Entry[K, V any] struct {
 	Key     K
 	Value   V // zero if it is deleted
 	Deleted bool
-	Refused error
+	Refused error // set it in the slice, not in a loop's copy
 }
 
 // Put is like [Writer.Put].
@@ -108,19 +108,36 @@ func (s Schema[K, V]) All(from Source) iter.Seq2[Entry[K, V], error] {
 // Apply returns a reader's function that calls apply. It refuses what it cannot decode.
 func (s Schema[K, V]) Apply(apply func([]Entry[K, V]) error) func([]Change) error {
 	return func(changes []Change) error {
-		entries, origins := make([]Entry[K, V], 0, len(changes)), make([]*Change, 0, len(changes))
+		entries := make([]Entry[K, V], 0, len(changes))
 		for i := range changes {
 			if e, err := s.decode(&changes[i]); err == nil {
-				entries, origins = append(entries, e), append(origins, &changes[i])
+				entries = append(entries, e)
 			} else if !changes[i].Deleted { // which ends the refusal of a key that apply never had
 				changes[i].Refused = err
 			}
 		}
 		err := apply(entries)
-		for i, origin := range origins {
-			origin.Refused = entries[i].Refused
-		}
+		s.refuse(changes, entries)
 		return err
+	}
+}
+
+// refuse passes the entries' refusals on. It goes by key, since they may have been sorted.
+func (s Schema[K, V]) refuse(changes []Change, entries []Entry[K, V]) {
+	encode := func(key K) string {
+		b, _ := s.Key.Encode(key) // it came from bytes
+		return string(b)
+	}
+	refusals := map[string]error{}
+	for i := range entries {
+		if e := &entries[i]; e.Refused != nil {
+			refusals[encode(e.Key)] = e.Refused
+		}
+	}
+	for i := 0; i < len(changes) && len(refusals) > 0; i++ {
+		if key, err := s.Key.Decode(changes[i].Key); err == nil && changes[i].Refused == nil {
+			changes[i].Refused = refusals[encode(key)]
+		}
 	}
 }
 

@@ -22,12 +22,14 @@ type Writer struct {
 	roster roster
 
 	// The rest is under the copy's mu.
-	err      error // why it takes no more
-	base     struct{ Version, Digest uint64 }
-	listing  *Listing
-	listedAt uint64
-	sent     store.Cursor // to the group, or about to be
-	queued   uint64       // the group has taken the log up to here
+	err     error // why it takes no more
+	base    base
+	listing *Listing
+	// Its first listing ended at that version. Before, the reign's Listed was the other.
+	listedAt     uint64
+	listedBefore uint32
+	sent         store.Cursor // to the group, or about to be
+	queued       uint64       // the group has taken the log up to here
 }
 
 // Put sets a key's value. If it has that already, nothing is sent.
@@ -54,7 +56,7 @@ func (w *Writer) Write(batch ...Change) error {
 		switch change := &batch[i]; {
 		case !change.Deleted:
 			c.store.WriteTagged(tag, change.Key, change.Value, flags)
-		case c.reign.Listed:
+		case c.reign.Listed == c.reign.Generation:
 			c.store.WriteTagged(tag, change.Key, nil, flags|store.Deleted)
 		default: // a reader may have it from before
 			c.store.WriteTagged(tag, change.Key, nil, flags|store.Deleted|store.Blind)
@@ -115,7 +117,7 @@ func (w *Writer) checkRoom(batch []Change) error {
 type Listing struct{ writer *Writer }
 
 // List begins a listing, in place of any that is unfinished. The source then puts each entry
-// that it has, and calls Done. A listing that is never done deletes nothing.
+// that it has, changed or not, and calls Done. A listing that is never done deletes nothing.
 //
 // Begin with one whenever the source connects. It is the only way for the table to lose
 // what was deleted while nobody was writing.
@@ -143,9 +145,9 @@ func (l *Listing) Done() error {
 		return errors.New("table: the listing is done already, or another has begun")
 	}
 	w.listing = nil
-	if c.store.Sweep(0, 0); !c.reign.Listed {
+	if c.store.Sweep(0, 0); c.reign.Listed != c.reign.Generation {
 		c.store.Version++ // so that there is something to send, and to wait for
-		c.reign.Listed, w.listedAt = true, c.store.Version
+		w.listedBefore, w.listedAt, c.reign.Listed = c.reign.Listed, c.store.Version, c.reign.Generation
 	}
 	c.wake()
 	return nil

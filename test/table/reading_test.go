@@ -206,6 +206,38 @@ func TestReaderIsStaleWithNoWriter(t *testing.T) {
 	s.got(&d, "a=1")
 }
 
+func TestReaderClosesWhileItIsFetching(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	mute, err := s.rp.Listen("table/fib/1.1")
+	s.ok(err)
+	reader := s.follow(nil)
+	_, err = mute.Receive(s.ctx, make([]midplane.Message, 1))
+	s.ok(err)
+	closed := make(chan error)
+	go func() { closed <- reader.Close() }()
+	s.ok(receive(s, closed))
+}
+
+func TestRefusedDeletionsDoNotPileUp(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	w, _ := s.serve(s.rp)
+	s.follow(func(changes []table.Change) error {
+		for i := range changes {
+			changes[i].Refused = errHardware
+		}
+		return nil
+	})
+	const named = 4096
+	s.list(w, numbered(2*named, ""))
+	s.applied(w, 1)
+	s.list(w, nil)
+	if got := s.applied(w, 1).Readers[0].Refused; got == 0 || got > named {
+		t.Errorf("it keeps %d refusals for an empty table", got)
+	}
+}
+
 func TestSchemaTypesBothSides(t *testing.T) {
 	t.Parallel()
 	type route = table.Entry[netip.Prefix, []int]
@@ -215,6 +247,7 @@ func TestSchemaTypesBothSides(t *testing.T) {
 	kept, refused, gone := netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("::/0"), netip.MustParsePrefix("10.1.0.0/16")
 	hardware := map[netip.Prefix][]int{}
 	reader := s.follow(routes.Apply(func(entries []route) error {
+		slices.SortFunc(entries, func(a, b route) int { return a.Key.Bits() - b.Key.Bits() })
 		for i, e := range entries {
 			switch {
 			case e.Deleted:
@@ -238,8 +271,9 @@ func TestSchemaTypesBothSides(t *testing.T) {
 		}
 	}
 	s.ok(errors.Join(w.Delete([]byte("odd")), routes.Delete(w, gone)))
-	if got := s.applied(w, 1).Readers[0].Refused; got != 1 || undecodable != 1 {
-		t.Errorf("%d keys are still refused and %d were undecodable, want one of each", got, undecodable)
+	key, _ := refused.MarshalBinary()
+	if got := s.applied(w, 1).Readers[0].Refusals; len(got) != 1 || !slices.Equal(got[0].Key, key) || undecodable != 1 {
+		t.Errorf("%q are still refused and %d were undecodable, want %v and one", got, undecodable, refused)
 	}
 	hops, found, err := routes.Get(reader, kept)
 	s.ok(errors.Join(err, reader.Close()))
