@@ -113,7 +113,7 @@ type item struct {
 
 var (
 	enumerated = regexp.MustCompile(`: (.*) \(\d+\)$`)
-	notDecoded = regexp.MustCompile(`^(version|seal|tag|payload|.*\.(macs|marks|ranges|list)\.length)$`)
+	notDecoded = regexp.MustCompile(`^(version|seal|tag|payload|.*\.(macs|marks|ranges|list|keys)\.length)$`)
 )
 
 func (v values) addDissected(i item) {

@@ -54,8 +54,8 @@ func TestAStreamThatDrainsCountsAgainstItsUser(t *testing.T) {
 	d := startDaemon(t)
 	d.mu.Lock()
 	d.identify = func(*net.UnixConn) (identity, error) { return identity{uid: 60001}, nil }
-	d.mu.Unlock()
 	must(t, d.node.Do(func(e *engine.Engine) { e.Fast.LinkTolerance = time.Hour })) // for which a stream drains
+	d.mu.Unlock()
 	first, err := Dial(d.socket)
 	must(t, err)
 	s, err := openPlain(first, connectionSpec("s"))

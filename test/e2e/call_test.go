@@ -149,7 +149,12 @@ func TestAskHasAnOutcomeForEachMember(t *testing.T) {
 		// A member that is dropped may still hear the group, until it has said otherwise.
 		r.ok(errors.Join(silent.Close(), r.restore(c)))
 		r.until("it has refused", func() bool { return memberOf(group.Sender, "1.3.1").Reason == wire.ReasonNoReceiver.String() })
-		r.fails(ask(r.ctx, "ignore", midplane.ErrNotDelivered).Err, midplane.ErrNoReply)
+		r.until("a request falls between two offers", func() bool { // during one, the outcome is rightly unknown
+			outcomes, err := group.Ask(r.ctx, []byte("ignore"))
+			r.ok(err)
+			r.fails(outcomes[0].Err, midplane.ErrNoReply)
+			return errors.Is(outcomes[1].Err, midplane.ErrNotDelivered)
+		})
 	})
 }
 
