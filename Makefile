@@ -29,13 +29,18 @@ package:
 	packaging/build $(VERSION)
 
 # go test hides the output of a package that passes, so the skips are announced here.
-# The simulator has one goroutine for each chassis, so -race would only slow it, twentyfold.
-# The gRPC example is a module of its own, and takes long to compile for -race.
+# The race detector slows whole chassis up to twentyfold, so `make test` spares those.
+# They mostly wait for timers, so more of them run at once than there are cores.
+CHASSIS = ./test/... ./wireshark ./bench/midplane-bench ./ctl/internal/config
 test:
 	@[ "$$(id -u)" = 0 ] || echo 'NOT ROOT: the tests that need the kernel will be SKIPPED.' >&2
-	$(GO) test -race -count=1 $$($(GO) list ./... | grep -v /sim$$)
-	$(GO) test -count=1 ./test/internal/sim
+	$(GO) test -race -count=1 -p 3 $(filter-out $(shell $(GO) list $(CHASSIS)),$(shell $(GO) list ./...)) ./test/table
+	$(GO) test -count=1 -p 3 ./test/e2e ./test/mixed $(CHASSIS)
 	$(GO) test -C examples/grpc -count=1 .
+
+.PHONY: test-race
+test-race:
+	$(GO) test -race -count=1 -timeout 30m $(CHASSIS)
 
 demo: bin/midplanectl
 	bin/midplanectl demo

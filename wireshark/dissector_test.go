@@ -57,7 +57,7 @@ func (v values) add(name, value string) { v[name] = append(v[name], value) }
 var (
 	decodedHeading = regexp.MustCompile(`(\S+) > \S+  (\w+) (.*), (\d+) bytes$`)
 	decodedField   = regexp.MustCompile(`([\w.]+)(?:=("[^"]*"|\[[^]]*]|\S+))?`)
-	decodedMember  = regexp.MustCompile(`(\w+)=(\w+)`)
+	decodedMember  = regexp.MustCompile(`(\w+)(?:=("[^"]*"|\w+))?`)
 	decodedMessage = regexp.MustCompile(`^message, (?:first \d+ of )?(\d+) bytes: "(.*)"$`)
 	decodedRest    = regexp.MustCompile(`^\d+ more bytes: "(.*)"$`)
 )
@@ -92,7 +92,7 @@ func (v values) addDecoded(part, fields string) {
 			v.add(m[1], value)
 		case strings.HasPrefix(value, "[{"):
 			for _, member := range decodedMember.FindAllStringSubmatch(value, -1) {
-				v.add(name+"."+member[1], member[2])
+				v.add(name+"."+member[1], strings.Trim(member[2], `"`))
 			}
 		case strings.HasPrefix(value, "["):
 			v[name] = strings.Fields(strings.Trim(value, "[]"))

@@ -28,7 +28,7 @@ func shortened(hello, ack int) (frames [][]byte) {
 }
 
 func TestOnlyAddedFieldsMayBeAbsent(t *testing.T) {
-	for _, c := range []struct{ hello, ack, malformed int }{{8, 3, 0}, {12, 4, 2}} {
+	for _, c := range []struct{ hello, ack, malformed int }{{14, 5, 0}, {18, 6, 2}} {
 		capture := writeCapture(t, shortened(c.hello, c.ack))
 		for _, text := range []string{tshark(t, capture), run(t, "go", "run", "../ctl/midplanectl", "decode", capture)} {
 			if strings.Count(text, "malformed") != c.malformed || strings.Contains(text, "received=9") != (c.malformed == 0) {
