@@ -21,7 +21,7 @@ const testTimeout = time.Minute
 // These tests mostly wait for timers, so by default more run at once than a
 // small machine has cores.
 func TestMain(m *testing.M) {
-	if err := flag.Set("test.parallel", "4"); err != nil {
+	if err := flag.Set("test.parallel", "10"); err != nil {
 		panic(err)
 	}
 	m.Run()
