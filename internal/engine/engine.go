@@ -186,7 +186,7 @@ func (e *Engine) Role() (wire.Role, wire.Term) { return e.env.Self.Status.Role, 
 func (e *Engine) Status() inspect.Status {
 	role, term := e.Role()
 	status := inspect.Status{
-		Addr: e.env.Addr, Role: role, Term: term.Counter(), NoWitness: e.Slow.NoWitness(), Settings: e.env.Settings.Describe(),
+		Addr: e.env.Addr, Role: role, Term: term.Counter(), NoWitness: e.Slow.NoWitness(), Settings: e.env.Describe(),
 		Frames: e.env.Pool.Size(), FreeFrames: e.env.Pool.Free() + e.env.Pool.FreeReceiving(), Counters: e.env.Counters.ByName(),
 	}
 	status.Release, status.Keys = e.env.Self.Describe()

@@ -98,8 +98,9 @@ func (card *Card) Is(addr wire.Addr) bool {
 		return role == wire.Active
 	case card.Addr.Standby():
 		return role == wire.Standby
+	default:
+		return addr == card.Addr
 	}
-	return addr == card.Addr
 }
 
 func (card *Card) wake() {

@@ -18,7 +18,7 @@ func (c *Chassis) NamesAgree() error {
 			if s.Spec.Group {
 				name.Kind, name.PID = inspect.Subscription, 0
 			}
-			if text := fmt.Sprint(name); !control.Private(name.Name) && !(s.Spec.Group && slices.Contains(want, text)) {
+			if text := fmt.Sprint(name); !control.Private(name.Name) && (!s.Spec.Group || !slices.Contains(want, text)) {
 				want = append(want, text)
 			}
 		}
