@@ -164,8 +164,10 @@ func (c *replica) digests(s *sieve, fan int, prefix []byte, end uint64) []uint64
 }
 
 func (c *replica) fetch(room []byte, q *question, s *sieve) []byte {
+	// A deletion from before the reign is left to the sweep, since the reader may have a later value.
+	deletes := func(r store.Record) bool { return !q.Empty && (c.writer == nil || r.Version() > c.writer.base.Version) }
 	wanted := func(r store.Record) bool {
-		return bytes.HasPrefix(r.Key(), q.Prefix) && (r.Version() > q.Version || (!q.Empty || !r.Is(store.Deleted)) && s.has(r.Key()))
+		return bytes.HasPrefix(r.Key(), q.Prefix) && (r.Version() > q.Version || (!r.Is(store.Deleted) || deletes(r)) && s.has(r.Key()))
 	}
 	b := newBuilder(room, store.Cursor{Version: q.After})
 	for done := false; !done; {

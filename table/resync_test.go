@@ -150,3 +150,15 @@ func TestReaderThatOutranTheTakeoverKeepsWhatItHasUntilAListing(t *testing.T) {
 		t.Error("it has kept more after a listing")
 	}
 }
+
+func TestDeletionFromBeforeTheReignSparesAReaderThatOutranIt(t *testing.T) {
+	first, standby, ahead := newWriter(t), newFollower(t), newFollower(t)
+	must(t, errors.Join(first.Put([]byte("key"), nil), standby.catchUp(t.Context(), first.copy.call)))
+	must(t, errors.Join(first.Delete([]byte("key")), standby.catchUp(t.Context(), first.copy.call)))
+	must(t, errors.Join(first.Put([]byte("key"), nil), ahead.catchUp(t.Context(), first.copy.call)))
+	next := &Writer{view: view{standby.replica}, base: base{Reached: standby.state().Reached}}
+	next.begin(reign{Lineage: 1, Listed: 1, Generation: 2, Term: 2})
+	if must(t, ahead.catchUp(t.Context(), next.copy.call)); !ahead.has("key") {
+		t.Error("it has lost a key that was put again after that deletion")
+	}
+}
